@@ -261,7 +261,7 @@ func (r *Route) isJammed(key string) bool {
 	if r.jammed == 0 {
 		return false
 	}
-	l := r.lines[shortKey(key)]
+	l := r.lines.get(shortKey(key))
 	return l != nil && l.health != nil && l.health.jammed
 }
 

@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"maps"
 	"strings"
 
 	"github.com/shaper/shaper/algorithms"
@@ -21,11 +20,9 @@ type limit struct {
 	// crashed is set after a crash, while keys without a budget must start as spent.
 	crashed *era
 
-	budgets map[string]*budget
-	all     []*budget // the same, in an order that tidy and snapshots can walk in steps
-	hand    int       // where tidy goes on
-	peak    int       // the most that the map has held
-	only    *budget   // spares a limit without a key the map lookup
+	budgets table[*budget]
+	hand    int     // where tidy goes on
+	only    *budget // spares a limit without a key the lookup
 }
 
 // era is rules that were in force until a time.
@@ -52,17 +49,17 @@ type budget struct {
 	stored bool
 }
 
+func (b *budget) name() string { return b.key }
+
 // budget returns a key's budget, in terms of the rules in force.
 func (l *limit) budget(key string) *budget {
 	b := l.only
 	if b == nil {
-		if b = l.budgets[key]; b == nil {
+		if b = l.budgets.get(key); b == nil {
 			b = l.add(key)
 		}
 	}
-	if b.rule.retired {
-		l.follow(b)
-	}
+	l.follow(b)
 	return b
 }
 
@@ -72,9 +69,7 @@ func (l *limit) add(key string) *budget {
 		b.rule = l.crashed.of(key)
 		b.state = b.rule.afterCrash(l.crashed.until)
 	}
-	l.budgets[b.key] = b
-	l.all = append(l.all, b)
-	l.peak = max(l.peak, len(l.all))
+	l.budgets.add(b)
 	if l.Key == "" {
 		l.only = b
 	}
@@ -83,6 +78,12 @@ func (l *limit) add(key string) *budget {
 
 // follow carries what b has spent over to the rules in force.
 func (l *limit) follow(b *budget) {
+	if b.rule.retired {
+		l.carry(b)
+	}
+}
+
+func (l *limit) carry(b *budget) {
 	to := l.of(b.key)
 	if to.Config() != b.rule.Config() {
 		b.state = algorithms.Carry(b.rule.Algorithm, to.Algorithm, &b.state, l.since)
@@ -118,14 +119,12 @@ func (l *limit) charge(b *budget, now Instant, cost int64) {
 
 // tidy looks at up to n budgets, and forgets those that equal fresh ones.
 func (l *limit) tidy(now, metered Instant, n int) {
-	for n = min(n, len(l.all)); n > 0; n-- {
-		if l.hand >= len(l.all) {
+	for n = min(n, len(l.budgets.all)); n > 0; n-- {
+		if l.hand >= len(l.budgets.all) {
 			l.hand = 0
 		}
-		b := l.all[l.hand]
-		if b.rule.retired {
-			l.follow(b)
-		}
+		b := l.budgets.all[l.hand]
+		l.follow(b)
 		if b.credit > 0 && now >= b.lapse && !b.saving {
 			b.credit = 0
 			l.ledger.touch(l, b)
@@ -148,20 +147,11 @@ func (b *budget) fresh(now, metered Instant) bool {
 	return b.credit == 0 && b.rule.FreshAt(&b.state) <= now && b.meter.fresh(metered)
 }
 
-// forget removes b, which is under the hand.
 func (l *limit) forget(b *budget) {
-	l.all[l.hand] = l.all[len(l.all)-1]
-	l.all = shrink(l.all)
-	delete(l.budgets, b.key)
+	l.budgets.remove(b.key)
 	l.only = nil
 	if b.stored {
 		l.ledger.storedBudgets--
-	}
-	if l.peak > 1024 && len(l.all) < l.peak/16 {
-		// A map never shrinks by itself.
-		smaller := make(map[string]*budget, len(l.all))
-		maps.Copy(smaller, l.budgets)
-		l.budgets, l.peak = smaller, len(l.all)
 	}
 }
 

@@ -174,6 +174,6 @@ func TestForgettingAKeyHandsOutNoBurst(t *testing.T) {
 	r.run(10 * time.Second)
 	wantBetween(t, "calls in the busiest 10 s", peak(r.times("a"), 10*time.Second), 10, 15)
 	r.ledger.Tidy(r.now)
-	want(t, "budgets left", len(r.ledger.limits[0].budgets), 0)
-	want(t, "lines left", len(r.route.lines), 0)
+	want(t, "budgets left", len(r.ledger.limits[0].budgets.all), 0)
+	want(t, "lines left", len(r.route.lines.all), 0)
 }

@@ -208,10 +208,8 @@ func (g *Ledger) Resume(limits []Limit, now Instant) error {
 		if g.restoring.open && !l.dormant {
 			l.crashed = &era{l.rules, now}
 		}
-		for _, b := range l.all {
-			if b.rule.retired {
-				l.follow(b)
-			}
+		for _, b := range l.budgets.all {
+			l.follow(b)
 			if b.credit > 0 {
 				b.rule.Charge(&b.state, min(b.lapse, now), b.credit)
 				b.credit = 0

@@ -71,7 +71,7 @@ func (g *Ledger) setLimits(limits []Limit, now Instant) error {
 	for i, l := range next {
 		switch {
 		case l == nil:
-			next[i] = &limit{rules: fresh[i], ledger: g, budgets: map[string]*budget{}}
+			next[i] = &limit{rules: fresh[i], ledger: g}
 		case !reflect.DeepEqual(l.Limit, limits[i]):
 			if l.Overflows && limits[i].Overflows {
 				l.earlier = append(l.earlier, era{l.rules, now})
@@ -81,7 +81,7 @@ func (g *Ledger) setLimits(limits []Limit, now Instant) error {
 		}
 	}
 	for _, l := range g.limits {
-		if !slices.Contains(next, l) && (len(l.all) > 0 || l.crashed != nil) {
+		if !slices.Contains(next, l) && (len(l.budgets.all) > 0 || l.crashed != nil) {
 			next = append(next, l)
 		}
 	}
@@ -147,7 +147,7 @@ func (g *Ledger) Tidy(now Instant) (more bool) {
 	}
 	for _, l := range g.limits {
 		l.tidy(now, g.metered(), tidyStep)
-		more = more || len(l.all) > tidyStep
+		more = more || len(l.budgets.all) > tidyStep
 	}
 	g.planCompaction(now)
 	return more

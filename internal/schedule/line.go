@@ -47,7 +47,7 @@ type line struct {
 	// wasFirst is set if the route's gate let it through.
 	wasFirst bool
 
-	inLoads, inExpiries, inAll, inSize position
+	inLoads, inExpiries, inSize position
 	size                               uint8 // bits.Len of the number in memory
 
 	tally  tally
@@ -70,6 +70,8 @@ type gate struct {
 }
 
 func (g *gate) busy() bool { return g != nil && (g.waiting.len() > 0 || g.at != 0) }
+
+func (l *line) name() string { return l.key }
 
 func (l *line) rank() rank {
 	turn := l.turn
@@ -131,9 +133,6 @@ func (l *line) take(it *Item) {
 	l.resized()
 }
 
-func inSize(l *line) *position { return &l.inSize }
-func inAll(l *line) *position  { return &l.inAll }
-
 // resized files the line under the number of messages that it has in memory.
 func (l *line) resized() {
 	if l.lastBack != nil && !l.lastBack.returned {
@@ -144,10 +143,10 @@ func (l *line) resized() {
 		return
 	}
 	if l.size > 0 {
-		l.route.bySize[l.size].remove(l, inSize)
+		l.route.bySize[l.size].remove(l)
 	}
 	if l.size = size; size > 0 {
-		l.route.bySize[size].add(l, inSize)
+		l.route.bySize[size].add(l)
 	}
 }
 
@@ -157,7 +156,7 @@ func (r *Route) line(key string) *line {
 		return r.only
 	}
 	key = shortKey(key)
-	if l := r.lines[key]; l != nil {
+	if l := r.lines.get(key); l != nil {
 		return l
 	}
 	return r.newLine(key)
@@ -166,8 +165,7 @@ func (r *Route) line(key string) *line {
 // newLine takes a key that has been through shortKey.
 func (r *Route) newLine(key string) *line {
 	l := &line{key: strings.Clone(key), route: r, turn: r.s.nextTurn()}
-	r.lines[l.key] = l
-	r.all.add(l, inAll)
+	r.lines.add(l)
 	if !r.classifier.Keyed() {
 		r.only = l
 	}
@@ -187,6 +185,5 @@ func (r *Route) retire(l *line, now Instant) {
 	if l.health != nil {
 		r.ledger.setFact(pausePrefix+l.key, "")
 	}
-	delete(r.lines, l.key)
-	r.all.remove(l, inAll)
+	r.lines.remove(l.key)
 }

@@ -255,7 +255,7 @@ func (r *Route) SinkChanged() {
 			t.hasten()
 		}
 	}
-	for _, l := range r.all {
+	for _, l := range r.lines.all {
 		if l.front.first != nil {
 			l.front.first.retryAt = 0
 		}

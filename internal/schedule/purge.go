@@ -31,7 +31,7 @@ func (r *Route) mayBePurged(l *line) bool {
 // Purge drops the messages of a route, or of one line, that were published up to a time, wherever
 // they wait. It can be repeated, and reports whether there is nothing left to drop.
 func (r *Route) Purge(key *string, upTo time.Time, now Instant) (done bool) {
-	before, lines := Instant(upTo.UnixNano()), r.all
+	before, lines := Instant(upTo.UnixNano()), r.lines.all
 	isNew := before > r.purges.route
 	if key == nil {
 		r.purges.route = max(r.purges.route, before)
@@ -42,8 +42,9 @@ func (r *Route) Purge(key *string, upTo time.Time, now Instant) (done bool) {
 			}
 			r.purges.lines[shortKey(*key)] = before
 		}
-		if lines = nil; r.lines[shortKey(*key)] != nil {
-			lines = roster{r.lines[shortKey(*key)]}
+		lines = nil
+		if l := r.lines.get(shortKey(*key)); l != nil {
+			lines = []*line{l}
 		}
 	}
 	if isNew {

@@ -106,18 +106,16 @@ func shrink[T any](s []T) []T {
 	return s
 }
 
-// roster is an unordered set of lines, which know their position in it.
+// roster is the lines of one size, in no order.
 type roster []*line
 
-func (r *roster) add(l *line, at func(*line) *position) {
+func (r *roster) add(l *line) {
 	*r = append(*r, l)
-	*at(l) = position(len(*r))
+	l.inSize = position(len(*r))
 }
 
-func (r *roster) remove(l *line, at func(*line) *position) {
+func (r *roster) remove(l *line) {
 	last := (*r)[len(*r)-1]
-	(*r)[*at(l)-1] = last
-	*at(last) = *at(l)
-	*at(l) = 0
+	(*r)[l.inSize-1], last.inSize = last, l.inSize
 	*r = shrink(*r)
 }

@@ -73,10 +73,10 @@ func (r *Route) surveyStep() (complete bool) {
 	if s.hand == 0 {
 		s.going = findings{oldest: Never}
 	}
-	for end := min(s.hand+2*tidyStep, len(r.all)); s.hand < end; s.hand++ {
-		s.going.add(r.all[s.hand])
+	for end := min(s.hand+2*tidyStep, len(r.lines.all)); s.hand < end; s.hand++ {
+		s.going.add(r.lines.all[s.hand])
 	}
-	if s.hand < len(r.all) {
+	if s.hand < len(r.lines.all) {
 		if s.found.busiest == nil {
 			s.found = findings{s.going.oldest, slices.Clone(s.going.busiest)}
 		}
@@ -108,11 +108,11 @@ func (r *Route) Busy() bool { return r.calls+r.connects > 0 }
 
 // Report describes the route. callTime is how long its calls have been taking.
 func (r *Route) Report(now Instant, callTime time.Duration) Report {
-	if len(r.all) <= 2*tidyStep {
+	if len(r.lines.all) <= 2*tidyStep {
 		r.survey.hand = 0
 		r.surveyStep()
 	}
-	rep := Report{Backlog: r.backlog, Parked: r.lot.count, InFlight: r.calls, Lines: len(r.all)}
+	rep := Report{Backlog: r.backlog, Parked: r.lot.count, InFlight: r.calls, Lines: len(r.lines.all)}
 	oldest := r.survey.found.oldest
 	if len(r.aside) <= 2*tidyStep {
 		for t := range r.aside {
@@ -123,7 +123,7 @@ func (r *Route) Report(now Instant, callTime time.Duration) Report {
 		rep.Oldest = time.Duration(now - oldest)
 	}
 	for _, l := range r.limits {
-		rep.Budgets = append(rep.Budgets, len(l.all))
+		rep.Budgets = append(rep.Budgets, len(l.budgets.all))
 	}
 	for _, l := range r.survey.found.busiest {
 		if l.waiting() == 0 {

@@ -22,9 +22,8 @@ type Route struct {
 	ledgers    []*Ledger
 	overflows  bool
 
-	lines  map[string]*line
+	lines  table[*line]
 	only   *line // the line of a route without keys
-	all    roster
 	bySize [33]roster
 
 	// gate holds the lines that wait for what the whole route shares: a limit without a key, a free
@@ -62,7 +61,7 @@ type Route struct {
 func NewRoute(classifier *Classifier, ledger *Ledger) *Route {
 	r := &Route{
 		s: New(0), classifier: classifier, ledger: ledger,
-		lines: map[string]*line{}, aside: map[*retry]struct{}{}, unclaimed: map[string]bool{},
+		aside: map[*retry]struct{}{}, unclaimed: map[string]bool{},
 		lot: lot{records: map[uint64]*record{}},
 	}
 	for key, value := range ledger.facts {
@@ -133,7 +132,7 @@ func (r *Route) unsubscribe() {
 }
 
 func (r *Route) wakeAll() {
-	for _, l := range r.all {
+	for _, l := range r.lines.all {
 		r.s.wake(l)
 	}
 }
@@ -157,13 +156,13 @@ func (r *Route) Stop() { r.stopped = true }
 
 // Detach removes a route.
 func (s *Scheduler) Detach(r *Route) {
-	for _, l := range r.all {
+	for _, l := range r.lines.all {
 		place(l, nil, rank{})
 		s.expiries.remove(&l.inExpiries)
 		l.blocker = nil
 	}
 	r.attached = false
-	for _, l := range r.all {
+	for _, l := range r.lines.all {
 		s.passOn(l)
 	}
 	for t := range r.aside {
@@ -176,7 +175,7 @@ func (s *Scheduler) Detach(r *Route) {
 // TakeUnparked removes from a stopped route the waiting messages that are not parked, and returns them oldest first.
 func (r *Route) TakeUnparked() []*Item {
 	var held []*Item
-	for _, l := range r.all {
+	for _, l := range r.lines.all {
 		for _, items := range []*list{&l.front, &l.back} {
 			for it := items.first; it != nil; {
 				next := items.after(it)

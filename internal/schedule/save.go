@@ -168,11 +168,12 @@ func (g *Ledger) walk(now Instant) (done bool) {
 	c := &g.compaction
 	for n := 4 * tidyStep; c.limit < len(g.limits); c.limit, c.budget = c.limit+1, 0 {
 		l := g.limits[c.limit]
-		for ; c.budget < len(l.all); c.budget++ {
+		for ; c.budget < len(l.budgets.all); c.budget++ {
 			if n--; n < 0 {
 				return false
 			}
-			b := l.budget(l.all[c.budget].key)
+			b := l.budgets.all[c.budget]
+			l.follow(b)
 			if g.closing {
 				b.credit = 0
 			}
@@ -187,9 +188,7 @@ func (g *Ledger) walk(now Instant) (done bool) {
 
 func (g *Ledger) grant(c change, now Instant) grant {
 	b := c.budget
-	if b.rule.retired {
-		c.limit.follow(b)
-	}
+	c.limit.follow(b)
 	if !b.stored {
 		g.storedBudgets++
 	}
