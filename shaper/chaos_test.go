@@ -215,7 +215,7 @@ func (c *chaos) checkEmpty() {
 			{"s", "ready", "entries"}, {"s", "sleepers", "entries"}, {"s", "expiries", "entries"}, {"s", "retries", "entries"},
 		}
 		if r.classifier.Keyed() {
-			paths = append(paths, []string{"lines"}, []string{"all"})
+			paths = append(paths, []string{"lines", "all"})
 		}
 		for _, path := range paths {
 			v := route

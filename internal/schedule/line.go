@@ -48,7 +48,7 @@ type line struct {
 	wasFirst bool
 
 	inLoads, inExpiries, inSize position
-	size                               uint8 // bits.Len of the number in memory
+	size                        uint8 // bits.Len of the number in memory
 
 	tally  tally
 	health *health
