@@ -74,12 +74,7 @@ func (e *engine) send(calls []schedule.Call) {
 }
 
 func (e *engine) newCall(r *runner, call schedule.Call) *Call {
-	var c *Call
-	if n := len(e.spare); n > 0 {
-		c, e.spare = e.spare[n-1], e.spare[:n-1]
-	} else {
-		c = new(Call)
-	}
+	c := e.spareCalls.take()
 	c.outlet, c.call, c.Messages = r.outlet, call, c.one[:0]
 	for it := call.First; it != nil; it = it.Next() {
 		c.Messages = append(c.Messages, &it.Message)
@@ -102,15 +97,18 @@ func (e *engine) answered(calls ...*Call) {
 	}
 }
 
-func (e *engine) takeAnswers(now schedule.Instant) {
+func (e *engine) takeAnswers() []*Call {
 	e.answersMu.Lock()
+	defer e.answersMu.Unlock()
 	e.taken, e.answers = e.answers, e.taken[:0]
-	e.answersMu.Unlock()
-	for _, c := range e.taken {
+	return e.taken
+}
+
+func (e *engine) hear(calls []*Call, now schedule.Instant) {
+	for _, c := range calls {
 		c.outlet.runner.answered(c, now)
 		c.outlet.release()
-		*c = Call{}
-		e.spare = append(e.spare, c)
+		e.spareCalls.keep(c)
 	}
 }
 

@@ -24,8 +24,8 @@ type engine struct {
 	runners    []*runner // by schedule.Route.Owner; nil where one has left
 	work       schedule.Work
 	sending    []*Call
-	spareItems []*schedule.Item
-	spare      []*Call
+	spareItems spares[schedule.Item]
+	spareCalls spares[Call]
 	timer      *timer.Timer
 	wakeAt     schedule.Instant
 	lively     bool // there is housekeeping to do soon
@@ -125,17 +125,26 @@ func signal(c chan struct{}) {
 	}
 }
 
+// atOnce is how many messages are taken in, or answers heard, before the next step. It bounds how
+// long intake holds the mutex, and what a step then works on is still in the processor's cache.
+const atOnce = 256
+
 // do runs change under the mutex, and then does what is due.
 func (e *engine) do(change func(now schedule.Instant)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	now := e.clock.now()
 	change(now)
-	e.takeAnswers(now)
-	next := e.step()
+	answers := e.takeAnswers()
+	for ; len(answers) > atOnce; answers = answers[atOnce:] {
+		e.hear(answers[:atOnce], now)
+		e.step(false)
+	}
+	e.hear(answers, now)
+	next := e.step(e.allowed())
 	if len(e.work.Ended) > 0 {
 		// Settling may have freed an ordered line.
-		next = e.step()
+		next = e.step(e.allowed())
 	}
 	e.work.Reset()
 	e.arm(next)
@@ -144,13 +153,13 @@ func (e *engine) do(change func(now schedule.Instant)) {
 // poke does what is due.
 func (e *engine) poke() { e.do(func(schedule.Instant) {}) }
 
-// step charges what is due and starts it. The clock is read last, so that calls start when they are
-// charged.
-func (e *engine) step() (next schedule.Instant) {
+// step carries out what the scheduler has decided. With send, it first charges the calls that are
+// due. The clock is read last, so that they start when they are charged.
+func (e *engine) step(send bool) (next schedule.Instant) {
 	e.work.Reset()
 	next = schedule.Never
-	allowed, now := e.allowed(), e.clock.now()
-	if allowed {
+	now := e.clock.now()
+	if send {
 		next = e.sched.Step(now, &e.work)
 	} else {
 		e.sched.Collect(&e.work)

@@ -95,7 +95,7 @@ func (r *runner) attach(s settings, first []Message) error {
 		return err
 	}
 	r.checker.Store(o)
-	items, _ := r.newItems(nil, nil, first)
+	items := r.appendItems(nil, first, new(spares[schedule.Item]))
 	r.engine.do(func(now schedule.Instant) {
 		if err = r.apply(s, o, now); err != nil {
 			return

@@ -49,7 +49,7 @@ func (s Core) Prepare(ctx context.Context, env shaper.Env) error {
 // Open joins the route's queue group. The server gives each message to one subscription of a group,
 // so neither overlapping subjects nor two workers in a handover double it.
 func (s Core) Open(ctx context.Context, env shaper.Env, _ []byte) (shaper.Reader, error) {
-	r := &coreReader{queue: queue{ready: newSignal()}, conn: env.Conn, limit: s.MemoryLimit(), opened: time.Now()}
+	r := &coreReader{queue: queue{epoch: time.Now(), ready: newSignal()}, conn: env.Conn, limit: s.MemoryLimit()}
 	patterns := subject.Reduce(s.Subjects)
 	if slices.ContainsFunc(patterns, startsWild) {
 		r.reserved = reservedPrefixes(env)
@@ -80,6 +80,7 @@ func (s Core) Open(ctx context.Context, env shaper.Env, _ []byte) (shaper.Reader
 			for m := <-r.merged; m != nil; m = <-r.merged {
 				r.receive(m)
 			}
+			r.takeIn(r.group) // The last group may have counted on the nil.
 		})
 	}
 	return r, nil
@@ -127,7 +128,6 @@ type coreReader struct {
 
 	conn     *nats.Conn
 	limit    int64
-	opened   time.Time
 	reserved []string // prefixes that a leading wildcard does not match
 	named    []string // subjects that match even so
 	subs     []*nats.Subscription
@@ -136,24 +136,53 @@ type coreReader struct {
 	stop     sync.Once
 	stopping sync.WaitGroup
 
+	// Only receive uses these.
+	group     []*nats.Msg
+	groupSize int
+
 	sequence uint64
 	lost     int64
 	dropped  []int // by the client library, for each of subs
 }
 
+// receive gathers the messages that the client library already has, so that they share one reading of
+// the clock and one turn at the mutex.
 func (r *coreReader) receive(m *nats.Msg) {
-	if r.reserved != nil && r.isReserved(m) {
-		return
+	if len(r.group) == 0 {
+		r.groupSize = min(r.behind(m)+1, readAtOnce)
 	}
-	size := max(m.Size(), minSize)
+	if r.group = append(r.group, m); len(r.group) == r.groupSize {
+		r.takeIn(r.group)
+		clear(r.group)
+		r.group = r.group[:0]
+	}
+}
+
+// behind returns how many messages are sure to follow m without a wait.
+func (r *coreReader) behind(m *nats.Msg) int {
+	if r.merged != nil {
+		return len(r.merged)
+	}
+	withThis, _, _ := m.Sub.Pending()
+	return max(withThis-1, 0)
+}
+
+func (r *coreReader) takeIn(msgs []*nats.Msg) {
+	now := time.Since(r.epoch) // on the monotonic clock, which never steps
 	r.mu.Lock()
-	if total := r.size + int64(size); total > r.limit && len(r.waiting) > 0 && (!r.started || total > minFlowing) {
-		r.lost++
-	} else {
+	defer r.mu.Unlock()
+	for _, m := range msgs {
+		if r.reserved != nil && r.isReserved(m) {
+			continue
+		}
+		size := max(m.Size(), minSize)
+		if total := r.size + int64(size); total > r.limit && len(r.waiting) > 0 && (!r.started || total > minFlowing) {
+			r.lost++
+			continue
+		}
 		r.sequence++
-		r.push(shaper.Message{Subject: m.Subject, Header: m.Header, Body: m.Data, Published: r.now(), Sequence: r.sequence}, size)
+		r.push(arrival{m, now, r.sequence}, size)
 	}
-	r.mu.Unlock()
 }
 
 func (r *coreReader) isReserved(m *nats.Msg) bool {
@@ -223,6 +252,3 @@ func connectionProblem(nc *nats.Conn) string {
 	}
 	return "not connected to NATS"
 }
-
-// now reads only the monotonic clock, which costs half as much as time.Now and never steps.
-func (r *coreReader) now() time.Time { return r.opened.Add(time.Since(r.opened)) }

@@ -74,7 +74,10 @@ type delivery struct {
 }
 
 func openStream(ctx context.Context, b *binding, past mark) (*streamReader, error) {
-	r := &streamReader{queue: queue{ready: newSignal()}, binding: b, conn: b.env.Conn, wake: newSignal(), window: defaultWindow}
+	r := &streamReader{
+		queue:   queue{epoch: time.Unix(0, 0), ready: newSignal()},
+		binding: b, conn: b.env.Conn, wake: newSignal(), window: defaultWindow,
+	}
 	reconnected := r.conn.StatusChanged(nats.CONNECTED, nats.CLOSED)
 	if err := r.start(ctx, past); err != nil {
 		r.conn.RemoveStatusListener(reconnected)
@@ -121,7 +124,7 @@ func (r *streamReader) admit(d delivery) {
 	r.losses.delivered(d.seq, d.pending)
 	switch size := d.msg.Size(); r.ledger.admit(d.seq, d.stored, size) {
 	case isNew:
-		r.push(shaper.Message{Subject: d.msg.Subject, Header: d.msg.Header, Body: d.msg.Data, Published: time.Unix(0, d.stored), Sequence: d.seq}, size)
+		r.push(arrival{d.msg, time.Duration(d.stored), d.seq}, size)
 	case isFinished:
 		r.queueAck(d.seq)
 	case isReused:
