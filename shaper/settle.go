@@ -128,9 +128,6 @@ func (r *runner) publishResults() {
 func result(it *schedule.Item) *nats.Msg {
 	const id, outcome, status, reason = "Shaper-Id", "Shaper-Outcome", "Shaper-Status", "Shaper-Reason"
 	m := &nats.Msg{Header: natsmsg.Header(&it.Message, id, outcome, status, reason)}
-	if m.Header == nil {
-		m.Header = nats.Header{}
-	}
 	m.Header.Set(jetstream.MsgIDHeader, "result-"+it.Instance())
 	m.Header.Set(id, it.ID())
 	m.Header.Set(outcome, outcomeOf(it))
@@ -171,7 +168,9 @@ func (r *runner) settle(it *schedule.Item) {
 	if r.route.Settled(it) {
 		r.acks = append(r.acks, it.Sequence)
 	}
-	r.engine.recycle(it)
+	if it.Reusable() {
+		r.engine.spareItems.keep(it)
+	}
 }
 
 func (r *runner) logFate(what string, fate *schedule.Fate) {

@@ -46,7 +46,6 @@ func (s JetStream) Open(ctx context.Context, env shaper.Env, done func(...*shape
 		publisher: p,
 		inbox:     env.Conn.NewInbox() + ".",
 		acks:      make(chan *nats.Msg, 2*streamConcurrency),
-		idOnly:    nats.Header{},
 	}
 	if sender.sub, err = env.Conn.ChanSubscribe(sender.inbox+"*", sender.acks); err != nil {
 		p.denials.close()
@@ -71,9 +70,7 @@ type streamSender struct {
 	first   uint64
 	// answered is the calls that have yet to be handed to done.
 	answered []*shaper.Call
-	// idOnly is reused for messages with no headers of their own.
-	idOnly nats.Header
-	id     [1]string
+	id       [1]string // reused for each publish
 }
 
 type awaited struct {
@@ -140,10 +137,7 @@ func (s *streamSender) publish(a awaited) {
 	}
 	var header nats.Header
 	if a.withID {
-		if header = natsmsg.Header(m); header == nil {
-			header = s.idOnly
-		}
-		s.id[0] = m.ID()
+		header, s.id[0] = natsmsg.Fill(s.header, m), m.ID()
 		header[jetstream.MsgIDHeader] = s.id[:]
 	} else {
 		header = tightHeader(m)

@@ -26,6 +26,7 @@ type publisher struct {
 	done    func(...*shaper.Call)
 	calls   *queue[*shaper.Call]
 	denials *denials
+	header  nats.Header // reused for each publish
 }
 
 func parseSubject(text string) (*template.Template, error) {
@@ -41,7 +42,7 @@ func newPublisher(ctx context.Context, conn *nats.Conn, text string, done func(.
 	if err != nil {
 		return nil, err
 	}
-	return &publisher{ctx, conn, subject, done, newQueue[*shaper.Call](), watchDenials(conn)}, nil
+	return &publisher{ctx, conn, subject, done, newQueue[*shaper.Call](), watchDenials(conn), nats.Header{}}, nil
 }
 
 func (p *publisher) Check(m *shaper.Message) error {

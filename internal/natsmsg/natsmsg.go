@@ -18,13 +18,16 @@ const Prefix = "Shaper-Original-"
 
 // Header returns a copy of m's headers that instructs no server or client: Nats-* ones, Status and
 // Description go under Prefix. So do names that a client would refuse to send, and those in own,
-// which the caller is about to set itself. The result is nil if m has no headers, and it shares
-// their values with m.
+// which the caller is about to set itself. The copy shares its values with m.
 func Header(m *message.Message, own ...string) nats.Header {
-	if len(m.Header) == 0 {
-		return nil
+	return Fill(make(nats.Header, len(m.Header)+len(own)), m, own...)
+}
+
+// Fill is Header for a caller that publishes one message at a time. It empties header and reuses it.
+func Fill(header nats.Header, m *message.Message, own ...string) nats.Header {
+	if clear(header); len(m.Header) == 0 {
+		return header // ranging over an empty map is not free
 	}
-	header := make(nats.Header, len(m.Header)+len(own))
 	for name, values := range m.Header {
 		is := func(other string) bool { return strings.EqualFold(name, other) }
 		switch {
@@ -90,20 +93,19 @@ func Escape(text string) string {
 
 func percentEncode(text string, unsafe func(index int, r rune) bool) string {
 	const hex = "0123456789ABCDEF"
-	var out strings.Builder
-	out.Grow(len(text))
-	for i := 0; i < len(text); {
-		r, n := utf8.DecodeRuneInString(text[i:])
-		if r == '%' || unsafe(i, r) {
-			for _, c := range []byte(text[i : i+n]) {
-				out.Write([]byte{'%', hex[c>>4], hex[c&15]})
-			}
-		} else {
-			out.WriteString(text[i : i+n])
+	var out []byte
+	copied := 0
+	for i, r := range text {
+		if r != '%' && !unsafe(i, r) {
+			continue
 		}
-		i += n
+		_, n := utf8.DecodeRuneInString(text[i:])
+		out, copied = append(out, text[copied:i]...), i+n
+		for _, c := range []byte(text[i:copied]) {
+			out = append(out, '%', hex[c>>4], hex[c&15])
+		}
 	}
-	return out.String()
+	return string(out) + text[copied:]
 }
 
 // Unescape undoes Escape. A value that Escape cannot have written is returned as it is.

@@ -48,9 +48,9 @@ func TestHeadersSurviveAServerAndAreRestored(t *testing.T) {
 	}
 }
 
-func TestNoHeadersIsNil(t *testing.T) {
+func TestNoHeadersStayNone(t *testing.T) {
 	t.Parallel()
-	if natsmsg.Header(&message.Message{}) != nil || natsmsg.Restore(nats.Header{"Nats-Msg-Id": {"1"}}) != nil {
+	if len(natsmsg.Fill(nats.Header{"Earlier": {"1"}}, &message.Message{})) > 0 || natsmsg.Restore(nats.Header{"Nats-Msg-Id": {"1"}}) != nil {
 		t.Error("a header out of nothing")
 	}
 }

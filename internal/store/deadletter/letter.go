@@ -68,7 +68,7 @@ func (l Letter) encode(room int) (msg *nats.Msg, rest []byte) {
 	}
 	if size > min(mostHeaderBytes, room/2) {
 		subject, _ := escape(m.Subject, longest)
-		header = l.header(nil, subject, longest)
+		header = l.header(nats.Header{}, subject, longest)
 	}
 	// A part holds 512 KiB or nearly all of room, and takes under 20 bytes to list.
 	listing := 80 + m.Size()/(256<<10)*20
@@ -81,9 +81,6 @@ func (l Letter) encode(room int) (msg *nats.Msg, rest []byte) {
 
 // header adds what describes the letter to the message's own headers.
 func (l Letter) header(header nats.Header, subject string, longest int) nats.Header {
-	if header == nil {
-		header = make(nats.Header, len(ownHeaders))
-	}
 	m := l.Message
 	values := make([]string, 0, len(ownHeaders)) // one allocation for all
 	set := func(name, value string) {
