@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
 )
 
 // TuneGC lets the heap grow by a fixed amount between collections, or by a fraction once it is
@@ -12,24 +13,28 @@ import (
 // one. It does nothing if the user has set GOGC or GOMEMLIMIT.
 func TuneGC() {
 	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
-		retune(struct{}{})
+		retune(time.Time{})
 	}
 }
 
 // retune runs again after each collection, which finds its object unreachable.
-func retune(struct{}) {
+func retune(last time.Time) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
-	debug.SetGCPercent(gcPercent(live[0].Value.Uint64()))
-	runtime.AddCleanup(new(*byte), retune, struct{}{})
+	debug.SetGCPercent(gcPercent(live[0].Value.Uint64(), time.Since(last)))
+	runtime.AddCleanup(new(*byte), retune, time.Now())
 }
 
-func gcPercent(live uint64) int {
+// gcPercent spends more memory only on a worker that is collecting several times a second.
+func gcPercent(live uint64, sinceLast time.Duration) int {
 	const (
-		growth       = 24 << 20
 		leastPercent = 60
 		// The runtime takes the heap to be at least this large when it applies the percentage.
 		smallestHeap = 4 << 20
 	)
+	growth := uint64(24 << 20)
+	if sinceLast < 250*time.Millisecond {
+		growth *= 2
+	}
 	return max(int(100*growth/max(live, smallestHeap)), leastPercent)
 }

@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"runtime/metrics"
 	"testing"
+	"time"
 
 	"github.com/shaper/shaper/internal/natstest"
 )
@@ -23,5 +24,12 @@ func TestGCFollowsTheHeap(t *testing.T) {
 	large := make([]byte, 100<<20)
 	awaitPercent(60, 60)
 	runtime.KeepAlive(large)
-	awaitPercent(200, 600)
+	awaitPercent(200, 1200)
+}
+
+func TestOnlyAWorkerThatCollectsOftenGetsMoreRoom(t *testing.T) {
+	const live = 12 << 20
+	if calm, busy := gcPercent(live, time.Second), gcPercent(live, 100*time.Millisecond); calm != 200 || busy != 400 {
+		t.Errorf("%d%% when calm and %d%% when busy, want 200%% and 400%%", calm, busy)
+	}
 }
