@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/message"
 )
 
@@ -198,5 +199,33 @@ func TestParkedRetriesKeepTheirAttemptsAndHoldUpNothing(t *testing.T) {
 		time.Sleep(time.Minute)
 		want(t, "bad calls", len(r.seen("bad")), 400)
 		want(t, "rejected on the second attempt", r.status().Totals.DeadLetteredBy[string(message.Rejected)], 200)
+	})
+}
+
+func TestAFloodThatIsParkedWhileDeadLettersAreFullKeepsItsVerdictsInLittleRoom(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		const flood = 4000
+		limit := limitOf(algorithms.SlidingWindow, "10/s", "{subject}")
+		limit.Overflow = DeadLetter
+		r.noLetters.Store(true)
+		r.start(0, r.route(limit))
+		r.in.publish("hot", flood)
+		time.Sleep(2 * time.Second)
+		r.in.publish("hot", 5) // within the limit, but behind the flood
+		r.in.publish("quiet", 100)
+		time.Sleep(2 * time.Second)
+		want(t, "the quiet key's calls", len(r.seen("quiet")), 10)
+		r.stop()
+		wantBetween(t, "entries in the journal", len(r.journals[control.RouteOwner("api")].entries), 1, flood/8)
+
+		r.noLetters.Store(false)
+		r.start(0, r.route(limit))
+		time.Sleep(time.Minute)
+		r.stop()
+		want(t, "the hot key's calls", len(r.seen("hot")), 15)
+		want(t, "dead letters", len(r.letters), flood-10+90)
+		want(t, "their reason", r.letters[flood/2].Reason, "overflow")
+		want(t, "their detail", r.letters[flood/2].Detail, r.letters[0].Detail)
+		want(t, "records left", r.holdings().records, 0)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -26,6 +27,8 @@ type world struct {
 	letters  []deadletter.Letter
 	results  []*nats.Msg
 	full     bool // parking is refused
+	// noLetters refuses dead letters.
+	noLetters atomic.Bool
 
 	life *life
 }
@@ -121,6 +124,10 @@ func (j lifeJournal) Trim(ctx context.Context) error {
 }
 
 func (l *life) Put(_ context.Context, letters []deadletter.Letter) []error {
+	if l.noLetters.Load() {
+		time.Sleep(ms)
+		return slices.Repeat([]error{errors.New("no room")}, len(letters))
+	}
 	if err := l.write(func() { l.letters = append(l.letters, letters...) }); err != nil {
 		return slices.Repeat([]error{err}, len(letters))
 	}

@@ -110,6 +110,17 @@ func (f *fields) int() int64 {
 	return v
 }
 
+// text reads a length, and then that many bytes.
+func (f *fields) text() (text string) {
+	n := f.int()
+	if n < 0 || n > int64(len(f.rest)) {
+		f.rest, f.err = nil, errDamaged
+		return ""
+	}
+	text, f.rest = string(f.rest[:n]), f.rest[n:]
+	return text
+}
+
 func (f *fields) state() algorithms.State {
 	s, rest, err := algorithms.DecodeState(f.rest)
 	if f.rest = rest; err != nil {

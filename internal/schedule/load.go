@@ -113,6 +113,7 @@ func (r *Route) Loaded(load *Load, items []*Item, now Instant) (lost int) {
 			}
 			it.Ref, it.line = load.Refs[next], l
 			r.arrive(it, now)
+			r.lot.recallVerdict(it)
 			r.recall(it)
 			r.lot.weight += it.weight()
 			l.front.insert(it, nil)

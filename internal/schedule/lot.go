@@ -22,16 +22,6 @@ type lot struct {
 	loads           queue[*line]
 }
 
-// record says which messages of a parked record are not yet settled.
-type record struct {
-	sequence uint64
-	left     uint64 // a bit for each
-	// stamp is the publish time of its first message. It tells the record from another with the same
-	// sequence, in a stream that was created again.
-	stamp   int64
-	changed bool
-}
-
 // run is messages of one line that lie side by side in a record. It is packed, because there may be
 // one for each parked message: the first's Ref, how many follow it, and the greatest weight.
 type run uint64
@@ -107,50 +97,6 @@ func (l *line) countParked(n int) {
 	}
 }
 
-func (lot *lot) finish(ref parking.Ref) {
-	rec := lot.records[ref.Record()]
-	rec.left &^= 1 << ref.Index()
-	lot.touch(rec)
-}
-
-func (lot *lot) touch(rec *record) {
-	if !rec.changed {
-		rec.changed = true
-		lot.changed = append(lot.changed, rec)
-	}
-}
-
-func recordKey(sequence uint64) string {
-	return string(appendInts([]byte(recordPrefix), int64(sequence)))
-}
-
-// Progress puts in the ledger which parked messages have been settled. It returns the records that
-// have none left, for the caller to delete and then pass to Deleted.
-func (r *Route) Progress() (finished []uint64) {
-	for _, rec := range r.lot.changed {
-		rec.changed = false
-		r.ledger.setFact(recordKey(rec.sequence), string(appendInts(nil, int64(rec.left), rec.stamp)))
-		if rec.left == 0 {
-			finished = append(finished, rec.sequence)
-		}
-	}
-	clear(r.lot.changed)
-	r.lot.changed = r.lot.changed[:0]
-	return finished
-}
-
-// Deleted takes the result of deleting records.
-func (r *Route) Deleted(records []uint64, gone bool) {
-	for _, sequence := range records {
-		if !gone {
-			r.lot.touch(r.lot.records[sequence])
-			continue
-		}
-		delete(r.lot.records, sequence)
-		r.ledger.setFact(recordKey(sequence), "")
-	}
-}
-
 // indexed is a run that has been found, before the runs are put in order.
 type indexed struct {
 	line     *line
@@ -167,13 +113,7 @@ func (r *Route) Index(sequence uint64, msgs []message.Message) {
 	}
 	rec := &record{sequence: sequence, left: 1<<len(msgs) - 1, stamp: msgs[0].Published.UnixNano()}
 	r.lot.records[sequence] = rec
-	key := recordKey(sequence)
-	if f := (fields{rest: []byte(r.ledger.facts[key])}); len(f.rest) > 0 {
-		if left := uint64(f.int()); f.int() == rec.stamp {
-			rec.left &= left
-			delete(r.unclaimed, key)
-		}
-	}
+	r.recallRecord(rec)
 	if rec.left == 0 {
 		r.lot.touch(rec)
 	}

@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/shaper/shaper/internal/message"
@@ -18,7 +19,7 @@ func noteKey(m *message.Message) []byte {
 func (r *Route) note(it *Item) {
 	value := appendInts(nil, int64(it.Attempts), int64(it.retryAt), int64(it.batchCap))
 	if f := it.Fate; f != nil && !f.Drop {
-		value = append(value, string(f.Reason)+" "+f.Detail...)
+		value = append(value, f.text()...)
 	}
 	it.noted = true
 	r.ledger.setFact(string(noteKey(&it.Message)), string(value))
@@ -35,13 +36,24 @@ func (r *Route) recall(it *Item) {
 	f := fields{rest: []byte(value)}
 	it.Attempts, it.retryAt, it.batchCap = int(f.int()), Instant(f.int()), int32(f.int())
 	it.noted, it.called, it.failures = true, it.Attempts > 0, uint8(min(it.Attempts, 255))
-	if reason, detail, ok := strings.Cut(string(f.rest), " "); ok {
-		it.Fate = &Fate{Reason: message.Reason(reason), Detail: detail}
+	it.Fate = cmp.Or(parseFate(string(f.rest)), it.Fate)
+}
+
+// text is how a fate that ends in a dead letter is stored.
+func (f *Fate) text() string { return string(f.Reason) + " " + f.Detail }
+
+// parseFate returns nil if text is none.
+func parseFate(text string) *Fate {
+	reason, detail, ok := strings.Cut(text, " ")
+	if !ok {
+		return nil
 	}
+	return &Fate{Reason: message.Reason(reason), Detail: detail}
 }
 
 func (r *Route) forgetNote(it *Item) {
 	if it.noted {
+		it.noted = false
 		r.ledger.setFact(string(noteKey(&it.Message)), "")
 	}
 }

@@ -90,6 +90,7 @@ func (r *Route) Knows(record uint64) bool { return r.lot.records[record] != nil 
 // Parked takes the Refs of messages from Spill, zero where one was not stored. It returns the
 // sequences that the source can now be given acks for.
 func (r *Route) Parked(items []*Item, refs []parking.Ref, now Instant) (acks []uint64) {
+	condemned := map[*record]bool{}
 	for i, it := range items {
 		ref := refs[i]
 		if it.parking = false; ref == 0 {
@@ -108,6 +109,15 @@ func (r *Route) Parked(items []*Item, refs []parking.Ref, now Instant) (acks []u
 		it.Ref = ref
 		r.lot.weight += it.weight()
 		acks = append(acks, it.Sequence)
+		if it.noted && it.Attempts == 0 && it.Fate != nil && !it.Fate.Drop {
+			rec.condemn(ref.Index(), it.Fate)
+			condemned[rec] = true
+			r.forgetNote(it)
+		}
+	}
+	// These go in the same write as the end of the notes that they replace.
+	for rec := range condemned {
+		r.noteRecord(rec)
 	}
 	for t := range r.aside {
 		t.shed()

@@ -1,0 +1,29 @@
+package schedule
+
+import (
+	"reflect"
+	"testing"
+
+	"github.com/shaper/shaper/internal/message"
+)
+
+func TestARecordsFactOfFormat1Opens(t *testing.T) {
+	overflow := &Fate{Reason: message.Overflow, Detail: "too fast"}
+	for stored, rec := range map[string]record{
+		"\x1c\xd0\x0f":                          {sequence: 7, left: 0b1110, stamp: 1000},
+		"\x1c\xd0\x0f\x18\x22overflow too fast": {sequence: 7, left: 0b1110, stamp: 1000, verdicts: []verdict{{0b1100, overflow}}},
+	} {
+		r := newRig(t, Shape{}, policyOf())
+		r.route.noteRecord(&rec)
+		want(t, "what is written", r.ledger.facts["r\x0e"], stored)
+
+		got := record{sequence: 7, left: 0b1111, stamp: 1000}
+		if r.route.recallRecord(&got); !reflect.DeepEqual(got, rec) {
+			t.Errorf("read %+v, want %+v", got, rec)
+		}
+		other := record{sequence: 7, left: 0b1111, stamp: 1001}
+		if r.route.recallRecord(&other); other.left != 0b1111 || other.verdicts != nil {
+			t.Errorf("a record of a stream that was created again got %+v", other)
+		}
+	}
+}
