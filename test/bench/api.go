@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"slices"
 )
 
@@ -32,7 +31,7 @@ func (t *trial) startAPI() (string, error) {
 	full.StartTLS()
 	t.cleanups = append(t.cleanups, full.Close)
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: full.Certificate().Raw})
-	err = os.WriteFile(filepath.Join(t.dir, "ca.pem"), ca, 0o600)
+	err = os.WriteFile(t.caPath(), ca, 0o600)
 	if t.sink == toHTTP2 {
 		return full.URL, err
 	}

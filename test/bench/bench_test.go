@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -14,17 +13,17 @@ import (
 	"github.com/shaper/shaper/internal/config"
 )
 
-func TestEachRowHasAValidFileAndFollowsItsYardstick(t *testing.T) {
+func TestEachRowHasAValidFileAndAPlainPath(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "shaper.toml")
-	seen := map[string]bool{"": true}
+	seen := map[string]bool{}
 	for _, r := range rows {
 		if seen[r.name] {
 			t.Errorf("two rows are named %q", r.name)
 		}
 		seen[r.name] = true
-		if !seen[r.versus()] {
-			t.Errorf("%s is compared with %s, which does not come before it", r.name, r.versus())
+		if plain := r.plain(); plain.limits != "" || plain.route != "" {
+			t.Errorf("%s is compared with %s, which has features", r.name, plain.name)
 		}
 		target := "out"
 		if r.sink.sinkType() == toHTTP {
@@ -76,10 +75,21 @@ func TestTallyTellsArrivalsFromRefusalsAndStrays(t *testing.T) {
 func TestReportGivesRatiosInWhichMoreIsBetter(t *testing.T) {
 	t.Parallel()
 	var text strings.Builder
-	out := report{w: &text, results: map[string][]figure{}}
-	out.add(row{name: "stream/nats", sink: toNATS, reference: true}, usage{messages: 1000, elapsed: 1e9, workerCPU: 8e6}.figures())
-	out.add(row{name: "b", messages: 3000, sink: toNATS}, usage{3000, 2e9, 6e6, 9e6, 40}.figures())
-	if want := "| b | 3,000 | 1,500 | 2 | 3 | 40 | stream/nats | 1.50 | 4.00 |"; !slices.Contains(strings.Split(text.String(), "\n"), want) {
-		t.Errorf("no line %s in:\n%s", want, &text)
+	out := report{w: &text}
+	usages := map[string]usage{
+		"stream/nats false": {messages: 2000, elapsed: 1e9, workerCPU: 8e6},
+		"b false":           {3000, 2e9, 6e6, 9e6, 40},
+		"b true":            {messages: 1000, elapsed: 1e9, workerCPU: 8e6},
+	}
+	for _, raced := range []bool{true, false} {
+		r := row{name: "b", messages: 3000, sink: toNATS, raced: raced}
+		figures, err := compare(r, true, func(r row) ([]figure, error) { return usages[fmt.Sprint(r.name, " ", r.reference)].figures(), nil })
+		if err != nil {
+			t.Fatal(err)
+		}
+		out.add(r, figures)
+	}
+	if want := "| b | 3,000 | 1,500 | 2 | 3 | 40 | 0.75 | 1.5 | 4 |\n| b | 3,000 | 1,500 | 2 | 3 | 40 | 0.75 |  |  |\n"; !strings.HasSuffix(text.String(), want) {
+		t.Errorf("no lines\n%sin:\n%s", want, &text)
 	}
 }

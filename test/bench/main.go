@@ -33,7 +33,7 @@ type options struct {
 
 func main() {
 	var o options
-	flag.StringVar(&o.run, "run", "", "run the rows that match this `regexp`, and those that they are compared with; scale/ rows run only if it has the word scale")
+	flag.StringVar(&o.run, "run", "", "run the rows that match this `regexp`; scale/ rows run only if it has the word scale")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply the numbers of messages, and cap the keys, by this `factor`")
 	flag.IntVar(&o.count, "count", 1, "run each row this many `times`, and report medians")
 	flag.StringVar(&o.bin, "bin", "", "measure this shaper `binary` in place of a fresh build")
@@ -71,11 +71,12 @@ func run(ctx context.Context, o options) error {
 	}
 	fmt.Printf("%s/%s, %d cores, %s; scale %g; runs of each row: %d.\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), runtime.Version(), o.scale, o.count)
 
-	out := report{w: os.Stdout, results: map[string][]figure{}}
+	out := report{w: os.Stdout}
 	var failed []string
 	for _, r := range chosen {
-		r = r.scaled(o.scale)
-		figures, err := medians(o.count, func() ([]figure, error) { return runTrial(ctx, r, programs, o.profile) })
+		figures, err := medians(o.count, func() ([]figure, error) {
+			return compare(r, o.profile == "", func(r row) ([]figure, error) { return runTrial(ctx, r.scaled(o.scale), programs, o.profile) })
+		})
 		switch {
 		case ctx.Err() != nil:
 			return errors.New("interrupted")
@@ -83,7 +84,7 @@ func run(ctx context.Context, o options) error {
 			fmt.Fprintf(os.Stderr, "%s failed: %v\n", r.name, err)
 			failed = append(failed, r.name)
 		default:
-			out.add(r, figures)
+			out.add(r.scaled(o.scale), figures)
 		}
 	}
 	if len(failed) > 0 {
@@ -98,16 +99,9 @@ func (o options) choose() ([]row, error) {
 	if err != nil {
 		return nil, fmt.Errorf("-run: %w", err)
 	}
-	wanted := map[string]bool{}
-	for _, r := range rows {
-		if pattern.MatchString(r.name) && (!strings.HasPrefix(r.name, "scale/") || strings.Contains(o.run, "scale")) {
-			wanted[r.name] = true
-			if o.profile == "" {
-				wanted[r.versus()] = true
-			}
-		}
-	}
-	chosen := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !wanted[r.name] })
+	chosen := slices.DeleteFunc(slices.Clone(rows), func(r row) bool {
+		return !pattern.MatchString(r.name) || strings.HasPrefix(r.name, "scale/") && !strings.Contains(o.run, "scale")
+	})
 	switch {
 	case runtime.GOOS != "linux":
 		return nil, errors.New("it measures processes on Linux only")
@@ -119,30 +113,4 @@ func (o options) choose() ([]row, error) {
 		return nil, errors.New("-profile needs a -run that matches one of shaper's rows, and no -bin")
 	}
 	return chosen, nil
-}
-
-// medians runs a trial count times, and returns the median of each figure.
-func medians(count int, trial func() ([]figure, error)) ([]figure, error) {
-	runs := make([][]figure, count)
-	for i := range runs {
-		var err error
-		if runs[i], err = trial(); err != nil {
-			return nil, err
-		}
-	}
-	figures := slices.Clone(runs[0])
-	for i := range figures {
-		var values []float64
-		for _, run := range runs {
-			values = append(values, run[i].value)
-		}
-		figures[i].value = percentile(values, 50)
-	}
-	return figures, nil
-}
-
-// percentile sorts values, and returns the least that p percent of them do not exceed.
-func percentile(values []float64, p int) float64 {
-	slices.Sort(values)
-	return values[(len(values)*p+99)/100-1]
 }

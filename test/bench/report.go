@@ -3,18 +3,22 @@ package main
 import (
 	"fmt"
 	"io"
+	"math"
 	"time"
 
 	"github.com/shaper/shaper/internal/term"
 )
 
-// figure is one measured value. Its name includes the unit.
+// figure is one measured value, or NaN where there is none. Its name includes the unit.
 type figure struct {
 	name  string
 	value float64
 }
 
 func (f figure) String() string {
+	if math.IsNaN(f.value) {
+		return ""
+	}
 	if f.value >= 100 {
 		return term.Count(int64(f.value + 0.5))
 	}
@@ -45,17 +49,16 @@ func (u usage) figures() []figure {
 func in(unit, d time.Duration) float64 { return float64(d) / float64(unit) }
 
 const (
-	speedHead = `| Row | Messages | A second | Worker µs | Server µs | Peak MiB | Against | Rate | For each CPU second |
-|---|--:|--:|--:|--:|--:|---|--:|--:|`
+	speedHead = `| Row | Messages | A second | Worker µs | Server µs | Peak MiB | Plain | Reference | Reference, CPU |
+|---|--:|--:|--:|--:|--:|--:|--:|--:|`
 	figuresHead = `| Row | Figure | Value |
 |---|---|--:|`
 )
 
 // report prints each row as soon as it is measured.
 type report struct {
-	w       io.Writer
-	head    string // of the table being printed
-	results map[string][]figure
+	w    io.Writer
+	head string // of the table being printed
 }
 
 func (p *report) add(r row, figures []figure) {
@@ -71,12 +74,7 @@ func (p *report) add(r row, figures []figure) {
 	for _, f := range figures {
 		fmt.Fprintf(p.w, " %s |", f)
 	}
-	if other, ok := p.results[r.versus()]; ok {
-		fmt.Fprintf(p.w, " %s | %.2f | %.2f |\n", r.versus(), figures[0].value/other[0].value, other[1].value/figures[1].value)
-	} else {
-		fmt.Fprintln(p.w, " | | |")
-	}
-	p.results[r.name] = figures
+	fmt.Fprintln(p.w)
 }
 
 func (p *report) begin(head string) {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,6 +32,7 @@ type row struct {
 	refuseEvery int
 
 	reference bool // the hand-written worker runs in shaper's place
+	raced     bool // the hand-written worker can do the same job, so the two are compared
 	// against names the row that this one is compared with, if that is not the plain path to its sink.
 	against string
 	// speed measures a row of the first table; the default drains the messages. A row with figures
@@ -67,12 +69,10 @@ const (
 	byJSON    keySource = "{json.tenant}"
 )
 
-// versus names the row that this one is compared with, if any.
-func (r row) versus() string {
-	if r.reference || r.figures != nil {
-		return ""
-	}
-	return cmp.Or(r.against, "stream/"+string(r.sink.sinkType()))
+// plain returns the path without features that a row of the first table is compared with.
+func (r row) plain() row {
+	name := cmp.Or(r.against, "stream/"+string(r.sink.sinkType()))
+	return rows[slices.IndexFunc(rows, func(other row) bool { return other.name == name })]
 }
 
 // scaled also fills in the defaults.
@@ -106,15 +106,22 @@ func (r row) file(server, admin, target string) string {
 }
 
 // referenceFlags says the same as file to the hand-written worker.
-func (r row) referenceFlags(server, admin, target string) []string {
+func (r row) referenceFlags(server, admin, target, ca string) []string {
 	rate, burst := openRate, openBurst
 	if r.pace > 0 {
 		rate, burst = r.pace, 1
 	}
-	return []string{
-		"-server", server, "-admin", admin, "-sink", string(r.sink), "-target", target,
-		fmt.Sprint("-core=", r.core), fmt.Sprint("-rate=", rate), fmt.Sprint("-burst=", burst),
+	flags := []string{
+		"-server", server, "-admin", admin, "-sink", string(r.sink.sinkType()), "-target", target,
+		fmt.Sprint("-core=", r.core), fmt.Sprint("-routes=", r.routes), fmt.Sprint("-rate=", rate), fmt.Sprint("-burst=", burst),
 	}
+	if r.sink != r.sink.sinkType() {
+		flags = append(flags, "-ca", ca)
+	}
+	if r.keyBy == byHeader {
+		flags = append(flags, "-key", "Tenant")
+	}
+	return flags
 }
 
 // idPrefix begins every body.

@@ -46,19 +46,16 @@ const (
 	manyWindows = 20_000
 )
 
-// rows run in this order, and each comes after the one that it is compared with. Most features are
-// measured into the nats sink: it is the cheapest, so it hides the least.
+// rows run in this order. Most features are measured into the nats sink: it is the cheapest, so it
+// hides the least.
 var rows = []row{
-	{name: "reference/stream/http", messages: calls, sink: toHTTP, reference: true},
-	{name: "stream/http", messages: calls, sink: toHTTP, against: "reference/stream/http"},
-	{name: "reference/stream/jetstream", messages: stored, sink: toJetStream, reference: true},
-	{name: "stream/jetstream", messages: stored, sink: toJetStream, against: "reference/stream/jetstream"},
-	{name: "reference/core/nats", messages: 1_000_000, core: true, sink: toNATS, reference: true},
-	{name: "core/nats", messages: 1_000_000, core: true, sink: toNATS, against: "reference/core/nats"},
-	{name: "stream/nats", messages: published, sink: toNATS},
+	{name: "stream/http", messages: calls, sink: toHTTP, raced: true},
+	{name: "stream/jetstream", messages: stored, sink: toJetStream, raced: true},
+	{name: "core/nats", messages: 1_000_000, core: true, sink: toNATS, raced: true},
+	{name: "stream/nats", messages: published, sink: toNATS, raced: true},
 	{name: "stream/file", messages: stored, sink: toFile},
-	{name: "core/http", messages: calls, core: true, sink: toHTTP},
-	{name: "core/jetstream", messages: stored, core: true, sink: toJetStream},
+	{name: "core/http", messages: calls, core: true, sink: toHTTP, raced: true},
+	{name: "core/jetstream", messages: stored, core: true, sink: toJetStream, raced: true},
 	{name: "core/file", messages: published, core: true, sink: toFile},
 
 	{name: "algorithm/leaky_bucket", messages: published, sink: toNATS, limits: limit("leaky_bucket", open)},
@@ -67,14 +64,14 @@ var rows = []row{
 	{name: "algorithm/sliding_window", messages: published, sink: toNATS, limits: limit("sliding_window", open)},
 
 	{name: "keys/1", messages: published, sink: toNATS, keys: 1, keyBy: byHeader, limits: remembered},
-	{name: "keys/1000", messages: published, sink: toNATS, keys: 1000, keyBy: byHeader, limits: remembered},
-	{name: "keys/1000000", messages: 1_000_000, sink: toNATS, keys: 1_000_000, keyBy: byHeader, limits: remembered},
+	{name: "keys/1000", messages: published, sink: toNATS, keys: 1000, keyBy: byHeader, limits: remembered, raced: true},
+	{name: "keys/1000000", messages: 1_000_000, sink: toNATS, keys: 1_000_000, keyBy: byHeader, limits: remembered, raced: true},
 	{name: "keys/subject", messages: published, sink: toNATS, keys: 1000, keyBy: bySubject, limits: keyedLimit},
 	{name: "keys/header", messages: published, sink: toNATS, keys: 1000, keyBy: byHeader, limits: keyedLimit},
 	{name: "keys/json", messages: published, sink: toNATS, keys: 1000, keyBy: byJSON, limits: keyedLimit},
 
 	{name: "body/100B", messages: calls, sink: toHTTP, size: 100},
-	{name: "body/10KB", messages: 20_000, sink: toHTTP, size: 10_000},
+	{name: "body/10KB", messages: 20_000, sink: toHTTP, size: 10_000, raced: true},
 	{name: "body/500KB", messages: 1000, sink: toHTTP, size: 500_000},
 
 	{name: "limits/stacked", messages: published, sink: toNATS, keys: 1000, limits: limit("leaky_bucket", open) + keyedLimit + limit("sliding_window", open, keyed)},
@@ -95,9 +92,9 @@ var rows = []row{
 
 	{name: "http/retry_a_tenth", messages: calls, sink: toHTTP, refuseEvery: 10, route: `retry.backoff = "10ms"`},
 	{name: "http/batch_of_100", messages: published, sink: toHTTP, sinkKeys: `batch = { size = 100, wait = "10ms" }`},
-	{name: "http/tls", messages: calls, sink: toHTTPS, sinkKeys: `tls_ca = "ca.pem"`},
-	{name: "http/tls_http2", messages: calls / 2, sink: toHTTP2, sinkKeys: `tls_ca = "ca.pem"`},
-	{name: "routes/200", messages: published, sink: toNATS, routes: 200},
+	{name: "http/tls", messages: calls, sink: toHTTPS, sinkKeys: `tls_ca = "ca.pem"`, raced: true},
+	{name: "http/tls_http2", messages: calls / 2, sink: toHTTP2, sinkKeys: `tls_ca = "ca.pem"`, raced: true},
+	{name: "routes/200", messages: published, sink: toNATS, routes: 200, raced: true},
 
 	{name: "pace/100000/stream/nats", messages: 300_000, sink: toNATS, pace: 100_000, figures: pace},
 	{name: "pace/100000/core/nats", messages: 300_000, core: true, sink: toNATS, pace: 100_000, figures: pace},

@@ -104,6 +104,7 @@ func (t *trial) startServer() error {
 }
 
 func (t *trial) filePath() string { return filepath.Join(t.dir, "shaper.toml") }
+func (t *trial) caPath() string   { return filepath.Join(t.dir, "ca.pem") }
 
 // startWorker does not wait for it to be ready.
 func (t *trial) startWorker() (err error) {
@@ -112,7 +113,7 @@ func (t *trial) startWorker() (err error) {
 	}
 	cmd := command(t.ctx, t.programs.shaper, "run", "-c", t.filePath())
 	if t.reference {
-		cmd = command(t.ctx, t.programs.reference, t.referenceFlags(t.nc.ConnectedUrl(), t.admin, t.target)...)
+		cmd = command(t.ctx, t.programs.reference, t.referenceFlags(t.nc.ConnectedUrl(), t.admin, t.target, t.caPath())...)
 	} else if err := os.WriteFile(t.filePath(), []byte(t.file(t.nc.ConnectedUrl(), t.admin, t.target)), 0o600); err != nil {
 		return err
 	}

@@ -1,16 +1,19 @@
 // Command reference is the benchmark's yardstick: the worker that one would write by hand, from
-// nats.go, a pool of goroutines, x/time/rate and net/http. It has one limit, and no keys, stored
-// state, idempotency keys or dead letters.
+// nats.go, a pool of goroutines, x/time/rate and net/http. It has one limit, and no stored state,
+// idempotency keys or dead letters.
 package main
 
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"flag"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
+	"os"
 	"os/signal"
 	"sync"
 	"syscall"
@@ -28,6 +31,9 @@ var (
 	server    = flag.String("server", "", "the NATS server")
 	admin     = flag.String("admin", "", "where to answer once it is ready")
 	core      = flag.Bool("core", false, "subscribe to in.>, in place of consuming the stream IN")
+	routes    = flag.Int("routes", 1, "how many consumers share the stream")
+	key       = flag.String("key", "", "a header whose values each get a limiter")
+	ca        = flag.String("ca", "", "a file with the API's certificate")
 	sink      = flag.String("sink", "", "http, jetstream or nats")
 	target    = flag.String("target", "", "the URL or subject")
 	perSecond = flag.Float64("rate", 0, "messages a second")
@@ -36,6 +42,7 @@ var (
 
 // work is one message. Its ack is nil if it came from a core subscription.
 type work struct {
+	key  string
 	body []byte
 	ack  func() error
 }
@@ -50,6 +57,9 @@ func main() {
 func run() error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
+	if err := trust(*ca); err != nil {
+		return err
+	}
 	nc, err := nats.Connect(*server)
 	if err != nil {
 		return err
@@ -66,7 +76,6 @@ func run() error {
 	ready := &http.Server{Addr: *admin, Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}), ReadHeaderTimeout: time.Second}
 	go func() { log.Fatal(ready.ListenAndServe()) }()
 
-	limiter := rate.NewLimiter(rate.Limit(*perSecond), *burst)
 	send := map[string]func([]byte) error{
 		"http": post,
 		"nats": func(body []byte) error { return nc.Publish(*target, body) },
@@ -77,7 +86,7 @@ func run() error {
 	}[*sink]
 	var pool sync.WaitGroup
 	for range poolSize {
-		pool.Go(func() { serve(ctx, queue, limiter, send) })
+		pool.Go(func() { serve(ctx, queue, send) })
 	}
 	pool.Wait()
 	return nc.Flush()
@@ -90,15 +99,43 @@ func receive(ctx context.Context, js jetstream.JetStream, queue chan<- work) err
 		}
 		return js.Conn().Flush()
 	}
-	consumer, err := js.CreateConsumer(ctx, "IN", jetstream.ConsumerConfig{Durable: "reference", FilterSubject: "in.>"})
-	if err == nil {
-		_, err = consumer.Consume(func(m jetstream.Msg) { queue <- work{m.Data(), m.Ack} })
+	for i := range *routes {
+		config := jetstream.ConsumerConfig{Durable: fmt.Sprint("r", i), FilterSubject: fmt.Sprintf("in.r%d.>", i)}
+		consumer, err := js.CreateConsumer(ctx, "IN", config)
+		if err == nil {
+			_, err = consumer.Consume(func(m jetstream.Msg) { queue <- work{m.Headers().Get(*key), m.Data(), m.Ack} })
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+var (
+	onlyLimiter = sync.OnceValue(newLimiter)
+	limitersMu  sync.Mutex
+	limiters    = map[string]*rate.Limiter{}
+)
+
+func newLimiter() *rate.Limiter { return rate.NewLimiter(rate.Limit(*perSecond), *burst) }
+
+func limiterOf(key string) *rate.Limiter {
+	if key == "" {
+		return onlyLimiter()
+	}
+	limitersMu.Lock()
+	defer limitersMu.Unlock()
+	limiter := limiters[key]
+	if limiter == nil {
+		limiter = newLimiter()
+		limiters[key] = limiter
+	}
+	return limiter
 }
 
 // serve leaves a message that fails to be redelivered.
-func serve(ctx context.Context, queue <-chan work, limiter *rate.Limiter, send func([]byte) error) {
+func serve(ctx context.Context, queue <-chan work, send func([]byte) error) {
 	for {
 		var w work
 		select {
@@ -106,7 +143,7 @@ func serve(ctx context.Context, queue <-chan work, limiter *rate.Limiter, send f
 		case <-ctx.Done():
 			return
 		}
-		if limiter.Wait(ctx) != nil {
+		if limiterOf(w.key).Wait(ctx) != nil {
 			return
 		}
 		err := send(w.body)
@@ -119,7 +156,20 @@ func serve(ctx context.Context, queue <-chan work, limiter *rate.Limiter, send f
 	}
 }
 
-var client = &http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: poolSize}}
+var (
+	transport = &http.Transport{MaxIdleConnsPerHost: poolSize, ForceAttemptHTTP2: true}
+	client    = &http.Client{Timeout: time.Minute, Transport: transport}
+)
+
+func trust(path string) error {
+	if path == "" {
+		return nil
+	}
+	pem, err := os.ReadFile(path)
+	transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+	transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem)
+	return err
+}
 
 func post(body []byte) error {
 	answer, err := client.Post(*target, "application/json", bytes.NewReader(body))
