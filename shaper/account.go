@@ -50,7 +50,7 @@ func (a *account) save(now schedule.Instant) {
 		err := a.write(batch)
 		a.engine.do(func(now schedule.Instant) {
 			a.saving, a.problem, a.fenced = false, err, errors.Is(err, journal.ErrFenced)
-			a.engine.sched.Saved(a.ledger, batch, err == nil)
+			a.engine.sched.Saved(a.ledger, batch, err == nil, now)
 			if err != nil && !errors.Is(err, journal.ErrReset) {
 				a.retryAt = now + schedule.Instant(500*time.Millisecond)
 			}

@@ -193,7 +193,7 @@ func (s *simulation) carryOut() {
 	for _, route := range s.work.Stirred {
 		for _, ledger := range s.routes[route.Owner].ledgers {
 			for ledger.Urgent() {
-				s.sched.Saved(ledger, ledger.Batch(s.now), true)
+				s.sched.Saved(ledger, ledger.Batch(s.now), true, s.now)
 				s.wakeAt = s.now
 			}
 		}

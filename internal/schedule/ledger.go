@@ -28,6 +28,7 @@ type Ledger struct {
 	closing   bool
 
 	pending       changes
+	writeTime     Instant // that the last batch took
 	storedBudgets int
 	compaction    compaction
 	restoring     restoring

@@ -76,6 +76,14 @@ func TestAStopWastesNothingAndACrashAtMostAHundredth(t *testing.T) {
 	}
 }
 
+func TestAQuotaIsUsedThoughItsWritesAreSlow(t *testing.T) {
+	r := newRig(t, Shape{}, policyOf(sliding("1000/day")))
+	r.writeTime = 5 * time.Second
+	r.publish("a", 30)
+	r.run(time.Minute)
+	want(t, "calls", len(r.sent), 30)
+}
+
 func TestALeakyBucketsLargeCostOutlastsACrash(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf(leaky("10/s", costed)))
 	r.publish("a", 1, "Cost", "600")

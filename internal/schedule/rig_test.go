@@ -22,7 +22,7 @@ type tester interface {
 	Fatalf(format string, args ...any)
 }
 
-// rig drives one route on virtual time. Its journal is written at once.
+// rig drives one route on virtual time.
 type rig struct {
 	t      tester
 	shape  Shape
@@ -32,6 +32,8 @@ type rig struct {
 	latency time.Duration
 	// full refuses dead letters.
 	full bool
+	// writeTime is how long the journal takes to write, while all else stands still.
+	writeTime time.Duration
 
 	now      Instant
 	sched    *Scheduler
@@ -149,7 +151,8 @@ func (r *rig) save() (saved bool) {
 		if r.journal = append(r.journal, batch.Entries...); batch.Trim {
 			r.journal = slices.Clone(r.journal[r.cut:])
 		}
-		r.sched.Saved(r.ledger, batch, true)
+		r.now += Instant(r.writeTime)
+		r.sched.Saved(r.ledger, batch, true, r.now)
 	}
 	return saved
 }

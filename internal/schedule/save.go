@@ -8,7 +8,8 @@ import (
 )
 
 // creditLife is how long a block that was written ahead may be spent. After a crash it counts as
-// spent when it lapsed, so a short life keeps that close to the truth.
+// spent when it lapsed, so a short life keeps that close to the truth. The time that the last write
+// took is added, or a slow store would only ever bring credit that had lapsed.
 const creditLife = Instant(2 * time.Second)
 
 // changes is what a ledger has not yet handed out in a Batch.
@@ -45,6 +46,7 @@ type Batch struct {
 	Cut, Trim bool
 	Entries   []journal.Entry
 
+	made    Instant
 	budgets []grant
 }
 
@@ -125,7 +127,7 @@ func (g *Ledger) Close() {
 
 // Batch returns what has changed. The caller stores it, and then calls Scheduler.Saved.
 func (g *Ledger) Batch(now Instant) *Batch {
-	batch := &Batch{Cut: g.compaction.starting}
+	batch := &Batch{Cut: g.compaction.starting, made: now}
 	if batch.Cut {
 		g.compaction = compaction{walking: true, last: now}
 		batch.Entries = append(batch.Entries, g.header(now))
@@ -195,7 +197,7 @@ func (g *Ledger) grant(c change, now Instant) grant {
 	b.change, b.saving, b.stored = 0, true, true
 	gr := grant{change: c, before: b.credit, credit: b.credit, lapse: b.lapse}
 	if c.asked > 0 && !g.closing {
-		gr.credit, gr.lapse = max(c.asked, b.rule.block, b.credit), now+creditLife
+		gr.credit, gr.lapse = max(c.asked, b.rule.block, b.credit), now+g.writeTime+creditLife
 	}
 	return gr
 }
@@ -212,7 +214,7 @@ func (g *Ledger) recovering(now Instant) bool {
 
 // Saved takes the result of storing a batch. If it may not have been stored, everything is written
 // again.
-func (s *Scheduler) Saved(g *Ledger, batch *Batch, stored bool) {
+func (s *Scheduler) Saved(g *Ledger, batch *Batch, stored bool, now Instant) {
 	for _, gr := range batch.budgets {
 		b := gr.budget
 		if b.saving = false; stored {
@@ -224,6 +226,7 @@ func (s *Scheduler) Saved(g *Ledger, batch *Batch, stored bool) {
 		g.startSnapshot()
 		return
 	}
+	g.writeTime = now - batch.made
 	g.announced = g.announced || batch.Cut && !g.compaction.starting
 	for _, r := range g.routes {
 		s.openAll(&r.saving)
