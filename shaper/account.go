@@ -8,6 +8,7 @@ import (
 
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/journal"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // account keeps the ledger of a route, or of a shared limit, written to its journal.
@@ -96,18 +97,8 @@ func (a *account) close(ctx context.Context, exact bool) (err error) {
 // stopping waits like this, so it can afford to poll.
 func (e *engine) await(ctx context.Context, ready func(now schedule.Instant) bool) (ok bool) {
 	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
-		if e.do(func(now schedule.Instant) { ok = ready(now) }); ok || !sleep(ctx, pause) {
+		if e.do(func(now schedule.Instant) { ok = ready(now) }); ok || !timer.Sleep(ctx, pause) {
 			return ok
 		}
-	}
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

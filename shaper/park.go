@@ -9,6 +9,7 @@ import (
 	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // lot is the runner's side of parking.
@@ -57,10 +58,7 @@ func (r *runner) spill(now schedule.Instant) {
 		p.lookAt, p.fruitless = now+schedule.Instant(livelyTick), r.totals.Received
 		return
 	}
-	msgs := make([]*Message, len(items))
-	for i, it := range items {
-		msgs[i] = &it.Message
-	}
+	msgs := messagesOf(items)
 	var refs []parking.Ref
 	var err error
 	// One write at a time keeps a line's records in order, whatever fails.
@@ -79,6 +77,14 @@ func (r *runner) spill(now schedule.Instant) {
 			r.logRarely("parking", "there is no room to park messages, so they stay in their source, and one key's backlog may hold up others", zap.Error(err))
 		}
 	})
+}
+
+func messagesOf(items []*schedule.Item) []*Message {
+	msgs := make([]*Message, len(items))
+	for i, it := range items {
+		msgs[i] = &it.Message
+	}
+	return msgs
 }
 
 // load reads back the parked messages whose turn is near.
@@ -105,7 +111,7 @@ func (r *runner) readBack(refs []parking.Ref) []*schedule.Item {
 			r.engine.do(func(schedule.Instant) { r.lot.loadProblem = err })
 		}
 		if err != nil {
-			if !sleep(r.connects, 500*time.Millisecond) {
+			if !timer.Sleep(r.connects, 500*time.Millisecond) {
 				return nil
 			}
 			continue

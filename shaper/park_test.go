@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/internal/store/control"
 )
 
 func TestACrashAtAnyWriteLosesNothingAndKeepsOrderAndLimit(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // run is the life of one runner, as the worker sees it. It belongs to the worker's mutex.
@@ -112,7 +113,7 @@ func (w *Worker) carryOn(ctx, patience context.Context, run *run) (left []Messag
 	w.mu.Unlock()
 	if how == moves && r.volatile {
 		// The successor has just been told. This gives it time to subscribe.
-		sleep(patience, 250*time.Millisecond)
+		timer.Sleep(patience, 250*time.Millisecond)
 	}
 	if how == ends {
 		var cancel context.CancelFunc

@@ -20,6 +20,7 @@ import (
 	"github.com/shaper/shaper/internal/store/journal"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // site is what a worker has set up in NATS. Without JetStream, only stores and leases are set.
@@ -70,7 +71,7 @@ func (w *Worker) setUp(ctx context.Context) (*site, error) {
 			return nil, &SetupError{errors.Join(nats.ErrConnectionClosed, w.nc.LastError())}
 		}
 		if !w.nc.IsConnected() {
-			if !sleep(ctx, 20*time.Millisecond) {
+			if !timer.Sleep(ctx, 20*time.Millisecond) {
 				return nil, ctx.Err()
 			}
 			continue
@@ -86,7 +87,7 @@ func (w *Worker) setUp(ctx context.Context) (*site, error) {
 			w.log.Warn("NATS is not ready; still trying", zap.Error(err))
 			told = true
 		}
-		sleep(ctx, 250*time.Millisecond)
+		timer.Sleep(ctx, 250*time.Millisecond)
 	}
 }
 
@@ -183,7 +184,7 @@ func (w *Worker) final(err error) error {
 	switch denial := w.nc.LastError(); {
 	case errors.Is(denial, nats.ErrPermissionViolation):
 		// A request that is denied is never answered.
-		return &SetupError{fmt.Errorf("%w: grant the NATS user that subject (docs/guarantees.md lists all that it needs)", denial)}
+		return &SetupError{fmt.Errorf("%w (docs/guarantees.md lists all that it needs)", store.ExplainDenial(w.nc, denial))}
 	case errors.Is(err, store.ErrNewerFormat), refused && !store.IsTransient(err) && !store.IsFull(err) && !store.HasCode(err, noPeers, noStream):
 		return &SetupError{err}
 	}

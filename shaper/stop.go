@@ -94,11 +94,7 @@ func (r *runner) clearMemory(how ending, quiet func(schedule.Instant) bool) (lef
 // handOn parks messages where the route's next holder looks for replays. It returns those that could
 // not be.
 func (r *runner) handOn(items []*schedule.Item) (rest []*schedule.Item) {
-	msgs := make([]*Message, len(items))
-	for i, it := range items {
-		msgs[i] = &it.Message
-	}
-	refs, _ := r.stores.parking.WriteReplay(r.writes, r.env.RouteID, msgs)
+	refs, _ := r.stores.parking.WriteReplay(r.writes, r.env.RouteID, messagesOf(items))
 	for i, it := range items {
 		if refs[i] == 0 {
 			rest = append(rest, it)

@@ -15,6 +15,7 @@ import (
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/journal"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // stores is all that the engine keeps outside the process. On a server with no JetStream, there is
@@ -106,7 +107,7 @@ func publishTo(nc *nats.Conn) func(context.Context, []*nats.Msg) error {
 	return func(ctx context.Context, msgs []*nats.Msg) error {
 		for {
 			refused, broken := try(ctx, msgs)
-			if broken == nil || nc.IsClosed() || !sleep(ctx, 100*time.Millisecond) {
+			if broken == nil || nc.IsClosed() || !timer.Sleep(ctx, 100*time.Millisecond) {
 				return errors.Join(refused, broken)
 			}
 		}

@@ -132,7 +132,7 @@ func (w *Worker) start(ctx, life context.Context) (*site, error) {
 		if _, final := errors.AsType[*SetupError](w.final(err)); final {
 			return nil, errors.Join(w.final(err), s.leases.Close(ctx))
 		}
-		sleep(ctx, 250*time.Millisecond)
+		timer.Sleep(ctx, 250*time.Millisecond)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

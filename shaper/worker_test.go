@@ -13,11 +13,12 @@ import (
 	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/lease"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 func takes(d time.Duration) func(context.Context, *Message) error {
 	return func(ctx context.Context, _ *Message) error {
-		sleep(ctx, d)
+		timer.Sleep(ctx, d)
 		return ctx.Err()
 	}
 }

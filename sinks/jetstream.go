@@ -36,6 +36,9 @@ const (
 // Validate reports the mistakes that can be found offline.
 func (s JetStream) Validate() error { return NATS(s).Validate() }
 
+// Traits returns those of its Senders, which need a connection to be opened.
+func (JetStream) Traits() shaper.Traits { return shaper.Traits{Concurrency: streamConcurrency} }
+
 // Open implements shaper.Sink.
 func (s JetStream) Open(ctx context.Context, env shaper.Env, done func(...*shaper.Call)) (shaper.Sender, error) {
 	p, err := newPublisher(ctx, env.Conn, s.Subject, done)
@@ -81,7 +84,7 @@ type awaited struct {
 	withID bool
 }
 
-func (s *streamSender) Traits() shaper.Traits { return shaper.Traits{Concurrency: streamConcurrency} }
+func (*streamSender) Traits() shaper.Traits { return JetStream{}.Traits() }
 
 func (s *streamSender) run() {
 	var overdue <-chan time.Time

@@ -26,6 +26,9 @@ func (s NATS) Validate() error {
 	return err
 }
 
+// Traits returns those of its Senders, which need a connection to be opened.
+func (NATS) Traits() shaper.Traits { return shaper.Traits{Concurrency: 8192} }
+
 // Open implements shaper.Sink.
 func (s NATS) Open(ctx context.Context, env shaper.Env, done func(...*shaper.Call)) (shaper.Sender, error) {
 	p, err := newPublisher(ctx, env.Conn, s.Subject, done)
@@ -60,7 +63,7 @@ type published struct {
 	calls []*shaper.Call
 }
 
-func (s *natsSender) Traits() shaper.Traits { return shaper.Traits{Concurrency: 8192} }
+func (*natsSender) Traits() shaper.Traits { return NATS{}.Traits() }
 
 // inlineBytes is about what a socket takes without waiting.
 const inlineBytes = 256 << 10

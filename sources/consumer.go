@@ -15,6 +15,7 @@ import (
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/subject"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // maxAckPending is well above the largest window, which is what really bounds a Reader.
@@ -202,16 +203,6 @@ func (b *binding) expireDeliveries(ctx context.Context, info *jetstream.Consumer
 	if err != nil {
 		return nil, err
 	}
-	sleep(ctx, pause)
+	timer.Sleep(ctx, pause)
 	return b.restoreAckWait(context.WithoutCancel(ctx), lowered)
-}
-
-// sleep reports whether all of d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

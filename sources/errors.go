@@ -62,7 +62,7 @@ func denial(nc *nats.Conn, prefixes ...string) error {
 	}
 	for _, prefix := range prefixes {
 		if strings.Contains(last.Error(), `to "`+prefix) {
-			return setupf("the NATS user lacks a permission that this source needs, so grant it (%w)", last)
+			return &shaper.SetupError{Err: store.ExplainDenial(nc, last)}
 		}
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/subject"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 const (
@@ -86,7 +87,7 @@ func (r *streamReader) resync(ctx context.Context) error {
 	r.sub = nil
 	r.mu.Unlock()
 	unsubscribe(old)
-	if troubled && !sleep(ctx, settlePause) {
+	if troubled && !timer.Sleep(ctx, settlePause) {
 		return ctx.Err()
 	}
 
@@ -122,7 +123,7 @@ func (r *streamReader) attach(ctx context.Context, from mark) (*jetstream.Stream
 	}
 	state, err := stream.Info(ctx)
 	// In a cluster, a consumer can be ahead of its stream's leader for a moment.
-	if err == nil && info.Delivered.Stream > state.State.LastSeq && sleep(ctx, settlePause) {
+	if err == nil && info.Delivered.Stream > state.State.LastSeq && timer.Sleep(ctx, settlePause) {
 		state, err = stream.Info(ctx)
 	}
 	if err != nil {

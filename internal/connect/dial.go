@@ -1,13 +1,11 @@
 package connect
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -76,24 +74,3 @@ func isLoginError(err error) bool {
 }
 
 func cause(err error) string { return strings.TrimPrefix(err.Error(), "nats: ") }
-
-var violation = regexp.MustCompile(`(Publish|Subscription) to "([^"]*)"`)
-
-// explainDenial says what to grant, for an error that is nats.ErrPermissionViolation.
-func explainDenial(nc *nats.Conn, err error) error {
-	match := violation.FindStringSubmatch(err.Error())
-	if match == nil {
-		return err
-	}
-	verb, subject := "publish", match[2]
-	// These differ for each message or request, so only a wildcard can grant them.
-	for _, prefix := range []string{"$JS.ACK", "$JS.FC", cmp.Or(nc.Opts.InboxPrefix, "_INBOX")} {
-		if strings.HasPrefix(subject, prefix+".") {
-			subject = prefix + ".>"
-		}
-	}
-	if match[1] == "Subscription" {
-		verb = "subscribe"
-	}
-	return fmt.Errorf("NATS does not let this user %s to %q: add that subject to the user's %s permissions", verb, subject, verb)
-}

@@ -11,6 +11,7 @@ import (
 	"github.com/shaper/shaper/internal/config"
 	"github.com/shaper/shaper/internal/embedded"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // Link is a connection, with the embedded server behind it if this process started one.
@@ -28,7 +29,7 @@ func (l *Link) Domain() string { return l.Space.JS.Options().Domain }
 // permission, and otherwise nil.
 func (l *Link) Denial() error {
 	if err := l.Space.Conn().LastError(); errors.Is(err, nats.ErrPermissionViolation) {
-		return explainDenial(l.Space.Conn(), err)
+		return store.ExplainDenial(l.Space.Conn(), err)
 	}
 	return nil
 }
@@ -89,17 +90,8 @@ func whileLocked(ctx context.Context, try func() (*Link, error)) (*Link, error) 
 		if !ok || time.Since(start) > waitForCommand || locked.Worker != nil && time.Since(start) > waitForWorker {
 			return link, err
 		}
-		if err := sleep(ctx, lockedPoll); err != nil {
-			return nil, err
+		if !timer.Sleep(ctx, lockedPoll) {
+			return nil, ctx.Err()
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

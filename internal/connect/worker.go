@@ -12,6 +12,8 @@ import (
 
 	"github.com/shaper/shaper/internal/config"
 	"github.com/shaper/shaper/internal/embedded"
+	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 const retryEvery = 200 * time.Millisecond
@@ -55,8 +57,8 @@ func ForWorker(ctx context.Context, file *config.File, events Events) (*Link, er
 			events.Log.Warn("waiting for NATS", zap.Error(err))
 		}
 		events.Waiting(err)
-		if err := sleep(ctx, retryEvery); err != nil {
-			return nil, err
+		if !timer.Sleep(ctx, retryEvery) {
+			return nil, ctx.Err()
 		}
 	}
 }
@@ -91,7 +93,7 @@ func workerOptions(t target, events Events) []nats.Option {
 		nats.ErrorHandler(func(nc *nats.Conn, sub *nats.Subscription, err error) {
 			switch {
 			case errors.Is(err, nats.ErrPermissionViolation):
-				faults.report(explainDenial(nc, err))
+				faults.report(store.ExplainDenial(nc, err))
 			case sub != nil:
 				faults.report(fmt.Errorf("the subscription to %q: %w", sub.Subject, err))
 			case !nc.IsReconnecting(): // otherwise the handler above has it

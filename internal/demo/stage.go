@@ -19,6 +19,7 @@ import (
 	"github.com/shaper/shaper/internal/daemon"
 	"github.com/shaper/shaper/internal/embedded"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // stage is a NATS server, a worker and an API, all on free loopback ports.
@@ -79,7 +80,8 @@ func onStage(ctx context.Context, routes string, api http.Handler, logTo io.Writ
 		stop()
 	}()
 	for err == nil && worker.Ready() != nil {
-		err = sleep(ctx, 10*time.Millisecond)
+		timer.Sleep(ctx, 10*time.Millisecond)
+		err = ctx.Err()
 	}
 	if err == nil {
 		s.space, _ = worker.Space()
@@ -101,13 +103,4 @@ func ForgetEnvironment() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/term"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 const (
@@ -92,8 +93,8 @@ func (a act) play(ctx context.Context, s stage, api *limitedAPI, screen *screen)
 		send = a.call
 	case "fixed_window":
 		// Late in a second, the burst shows what sets this window apart from a sliding one.
-		if err := sleep(ctx, time.Until(time.Now().Add(400*time.Millisecond).Truncate(time.Second).Add(600*time.Millisecond))); err != nil {
-			return err
+		if !timer.Sleep(ctx, time.Until(time.Now().Add(400*time.Millisecond).Truncate(time.Second).Add(600*time.Millisecond))) {
+			return ctx.Err()
 		}
 	}
 	if err := send(ctx, s); err != nil {
@@ -112,8 +113,8 @@ func (a act) play(ctx context.Context, s stage, api *limitedAPI, screen *screen)
 			return screen.err
 		}
 		screen.show(panel)
-		if err := sleep(ctx, step/2); err != nil {
-			return err
+		if !timer.Sleep(ctx, step/2) {
+			return ctx.Err()
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/shaper/shaper/internal/term"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 //go:embed watch.toml
@@ -95,7 +96,7 @@ func (f flow) publish(nc *nats.Conn, since, tick time.Duration) {
 func moodyAPI(start time.Time) http.Handler {
 	answer := func(takes time.Duration, chance float64, status int, why string) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
-			if sleep(r.Context(), takes/2+rand.N(takes)) == nil && rand.Float64() < chance {
+			if timer.Sleep(r.Context(), takes/2+rand.N(takes)) && rand.Float64() < chance {
 				http.Error(w, why, status)
 			}
 		}
@@ -110,7 +111,7 @@ func moodyAPI(start time.Time) http.Handler {
 			http.Error(w, "over capacity", http.StatusTooManyRequests)
 			return
 		}
-		_ = sleep(r.Context(), 300*time.Millisecond+rand.N(time.Second))
+		timer.Sleep(r.Context(), 300*time.Millisecond+rand.N(time.Second))
 	})
 	return mux
 }

@@ -86,9 +86,9 @@ func offline(sink shaper.Sink) shaper.Sink {
 		s.TLS, s.OAuth2 = sinks.TLS{}, nil
 		return s
 	case sinks.NATS:
-		return subjectSink{s.Subject, 8192}
+		return subjectSink{s.Subject, s.Traits()}
 	case sinks.JetStream:
-		return subjectSink{s.Subject, 2048}
+		return subjectSink{s.Subject, s.Traits()}
 	}
 	return sink
 }
@@ -96,13 +96,13 @@ func offline(sink shaper.Sink) shaper.Sink {
 // subjectSink stands in for a sink that publishes to a subject template, which cannot be opened
 // without a connection.
 type subjectSink struct {
-	subject     string
-	concurrency int
+	subject string
+	traits  shaper.Traits
 }
 
 func (s subjectSink) Open(context.Context, shaper.Env, func(...*shaper.Call)) (shaper.Sender, error) {
 	subject, err := template.Parse(s.subject, template.Subject)
-	return subjectSender{subject, shaper.Traits{Concurrency: s.concurrency}}, err
+	return subjectSender{subject, s.traits}, err
 }
 
 type subjectSender struct {

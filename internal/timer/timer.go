@@ -2,7 +2,20 @@
 // when the process is idle, which is too coarse to space calls evenly.
 package timer
 
-import "time"
+import (
+	"context"
+	"time"
+)
+
+// Sleep waits on Go's own timer, and reports whether all of d passed before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
 
 // Timer sends on C when the time given to Reset has passed. It may also send when nothing is due,
 // so the receiver must look at the clock; it never fails to send. One goroutine owns a Timer.
