@@ -12,6 +12,7 @@ import (
 
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/config"
+	"github.com/shaper/shaper/internal/daemon"
 	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/deadletter"
@@ -61,6 +62,7 @@ func withLetters(cmd *cobra.Command, do func(context.Context, letterJob) error) 
 		if err != nil {
 			return err
 		}
+		daemon.TuneGC()
 		return withSpace(cmd, file, func(ctx context.Context, space store.Space) (err error) {
 			job := letterJob{cmd: cmd, file: file, space: space, store: deadletter.Look(space), numbered: len(args) > 0}
 			if cmd.Flag("route").Changed {

@@ -25,7 +25,7 @@ func retune(last time.Time) {
 	runtime.AddCleanup(new(*byte), retune, time.Now())
 }
 
-// gcPercent spends more memory only on a worker that is collecting several times a second.
+// gcPercent spends more memory only on a process that is collecting several times a second.
 func gcPercent(live uint64, sinceLast time.Duration) int {
 	const (
 		leastPercent = 60
