@@ -84,6 +84,28 @@ func TestAQuotaIsUsedThoughItsWritesAreSlow(t *testing.T) {
 	want(t, "calls", len(r.sent), 30)
 }
 
+func TestACrashDuringATopUpThatFollowsASlowWriteHidesNoCall(t *testing.T) {
+	r := newRig(t, Shape{}, policyOf(sliding("1000/m")))
+	r.writeTime = 5 * time.Second
+	r.save()
+	r.writeTime = 0
+	r.publish("a", 1)
+	r.run(ms)
+	// From here on, the top-up is stored but never answered.
+	r.unanswered = true
+	r.publish("a", 5)
+	r.run(5 * time.Second)
+	r.publish("a", 4)
+	r.run(time.Second)
+	want(t, "calls before the crash", len(r.sent), 10)
+
+	r.unanswered = false
+	r.start()
+	r.publish("a", 3000)
+	r.run(3 * time.Minute)
+	want(t, "calls in the busiest minute", peak(r.times(""), time.Minute), 1000)
+}
+
 func TestALeakyBucketsLargeCostOutlastsACrash(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf(leaky("10/s", costed)))
 	r.publish("a", 1, "Cost", "600")

@@ -34,6 +34,8 @@ type rig struct {
 	full bool
 	// writeTime is how long the journal takes to write, while all else stands still.
 	writeTime time.Duration
+	// unanswered stores batches, and does not tell the scheduler.
+	unanswered bool
 
 	now      Instant
 	sched    *Scheduler
@@ -152,7 +154,9 @@ func (r *rig) save() (saved bool) {
 			r.journal = slices.Clone(r.journal[r.cut:])
 		}
 		r.now += Instant(r.writeTime)
-		r.sched.Saved(r.ledger, batch, true, r.now)
+		if !r.unanswered {
+			r.sched.Saved(r.ledger, batch, true, r.now)
+		}
 	}
 	return saved
 }

@@ -197,7 +197,8 @@ func (g *Ledger) grant(c change, now Instant) grant {
 	b.change, b.saving, b.stored = 0, true, true
 	gr := grant{change: c, before: b.credit, credit: b.credit, lapse: b.lapse}
 	if c.asked > 0 && !g.closing {
-		gr.credit, gr.lapse = max(c.asked, b.rule.block, b.credit), now+g.writeTime+creditLife
+		// The old credit is spent while this is written, so the new has no less and lapses no sooner.
+		gr.credit, gr.lapse = max(c.asked, b.rule.block, b.credit), max(now+g.writeTime+creditLife, b.lapse)
 	}
 	return gr
 }
