@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/shaper/shaper/internal/message"
@@ -26,4 +27,21 @@ func TestARecordsFactOfFormat1Opens(t *testing.T) {
 			t.Errorf("a record of a stream that was created again got %+v", other)
 		}
 	}
+}
+
+func TestABatchStoresFactsBeforeItRemovesAny(t *testing.T) {
+	r := newRig(t, Shape{}, policyOf())
+	for i := range uint64(20) {
+		r.ledger.setFact(recordKey(i), "old")
+	}
+	r.save()
+	for i := range uint64(20) {
+		r.ledger.setFact(recordKey(i), "")
+		r.ledger.setFact(recordKey(100+i), "new")
+	}
+	var values string
+	for _, e := range r.ledger.Batch(r.now).Entries {
+		values += string(e.Value) + ","
+	}
+	want(t, "values", values, strings.Repeat("new,", 20)+strings.Repeat(",", 20))
 }

@@ -152,9 +152,16 @@ func (g *Ledger) Batch(now Instant) *Batch {
 		buf = g.appendBudget(buf, gr)
 		batch.Entries = append(batch.Entries, journal.Entry{Key: budgetKey(c), Value: buf[start:len(buf):len(buf)]})
 	}
+	// Removals go last, so that no fact is gone before the one that takes its place is stored.
+	var removals []journal.Entry
 	for key := range g.pending.facts {
-		batch.Entries = append(batch.Entries, journal.Entry{Key: key, Value: []byte(g.facts[key])})
+		if value, kept := g.facts[key]; kept {
+			batch.Entries = append(batch.Entries, journal.Entry{Key: key, Value: []byte(value)})
+		} else {
+			removals = append(removals, journal.Entry{Key: key})
+		}
 	}
+	batch.Entries = append(batch.Entries, removals...)
 	if batch.Trim && g.closing && !g.recovering(now) {
 		batch.Entries = append(batch.Entries, journal.Entry{Key: closedKey, Value: []byte{1}})
 	}

@@ -115,7 +115,7 @@ func (r *Route) Parked(items []*Item, refs []parking.Ref, now Instant) (acks []u
 			r.forgetNote(it)
 		}
 	}
-	// These go in the same write as the end of the notes that they replace.
+	// These go in the same batch as the end of the notes that they replace.
 	for rec := range condemned {
 		r.noteRecord(rec)
 	}
