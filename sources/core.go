@@ -181,7 +181,7 @@ func (r *coreReader) takeIn(msgs []*nats.Msg) {
 			continue
 		}
 		r.sequence++
-		r.push(arrival{m, now, r.sequence}, size)
+		r.push(m, now, r.sequence, size)
 	}
 }
 
@@ -202,7 +202,7 @@ func (r *coreReader) State() shaper.SourceState {
 	state := shaper.SourceState{Problem: connectionProblem(r.conn)}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	state.Pending, state.Lost = int64(len(r.waiting)), r.lost
+	state.Pending, state.Lost = r.unread(), r.lost
 	for i, sub := range r.subs {
 		if n, err := sub.Dropped(); err == nil {
 			r.dropped[i] = n

@@ -2,6 +2,7 @@ package sources
 
 import (
 	"io"
+	"runtime"
 	"strconv"
 	"testing"
 
@@ -68,6 +69,43 @@ func TestCoreBufferIsBounded(t *testing.T) {
 	p.take(10)
 	r.send(100, "a")
 	p.expect(run(1, 100)...)
+}
+
+func TestPendingCountsAllThatReadHasNotReturned(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := &tap{Reader: must(Core{Subjects: []string{"a"}}.Open(t.Context(), r.env, nil)), t: t}
+	must(p.Read(t.Context(), nil))
+	r.send(5000, "a")
+	p.await("all to arrive", func(s shaper.SourceState) bool { return s.Pending == 5000 })
+	read := must(p.Read(t.Context(), nil))
+	equal(t, "pending", p.State().Pending, int64(5000-len(read)))
+}
+
+// This measures the heap, so it runs alone.
+func TestAWaitingMessageKeepsNoOtherInMemory(t *testing.T) {
+	r := newRig(t, func(o *server.Options) { o.JetStream = false })
+	p := &tap{Reader: must(Core{Subjects: []string{">"}}.Open(t.Context(), r.env, nil)), t: t}
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // The server's pools take two.
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc >> 20)
+	}
+	before, leftOut := heap(), make([]byte, 4000)
+	for range 100 {
+		for range 100 {
+			check(r.nc.Publish("a", nil))
+			check(r.nc.Publish("_INBOX.other", leftOut))
+		}
+		check(r.nc.Flush())
+	}
+	p.await("all to arrive", func(s shaper.SourceState) bool { return s.Pending == 10_000 })
+	if grown := heap() - before; grown > 10 {
+		t.Errorf("10,000 empty messages take %d MiB", grown)
+	}
+	runtime.KeepAlive(p)
 }
 
 func TestCoreWildcardLeavesOutOwnTraffic(t *testing.T) {

@@ -27,28 +27,34 @@ type queue struct {
 	size    int64 // of waiting, in bytes
 	end     error // what Read returns once nothing waits
 	started bool
-
-	ready signal
-	// Only Read uses these. It has returned the first handed of those taken.
+	// Read takes all that is waiting, and has returned the first handed of them.
 	taken  []arrival
 	handed int
+
+	ready signal
 }
 
-// arrival is a fifth of the size of a Message, which counts when thousands wait.
+// arrival is half the size of a Message, which counts when thousands wait. It does not point to its
+// nats.Msg, which would keep alive all that came after it.
 type arrival struct {
-	msg       *nats.Msg
+	subject   string
+	header    nats.Header
+	body      []byte
 	published time.Duration
 	sequence  uint64
 }
 
 // push needs mu.
-func (q *queue) push(a arrival, size int) {
-	q.waiting = append(q.waiting, a)
+func (q *queue) push(m *nats.Msg, published time.Duration, sequence uint64, size int) {
+	q.waiting = append(q.waiting, arrival{m.Subject, m.Header, m.Data, published, sequence})
 	q.size += int64(size)
 	if len(q.waiting) == 1 {
 		q.ready.raise()
 	}
 }
+
+// unread needs mu.
+func (q *queue) unread() int64 { return int64(len(q.waiting) + len(q.taken) - q.handed) }
 
 // finish needs mu. The first error stands.
 func (q *queue) finish(err error) {
@@ -60,42 +66,42 @@ func (q *queue) finish(err error) {
 
 // Read implements shaper.Reader.
 func (q *queue) Read(ctx context.Context, buf []shaper.Message) ([]shaper.Message, error) {
-	for q.handed == len(q.taken) {
+	for {
+		next, first, end := q.next()
+		for _, a := range next {
+			buf = append(buf, shaper.Message{
+				Subject: a.subject, Header: a.header, Body: a.body, Published: q.epoch.Add(a.published), Sequence: a.sequence,
+			})
+		}
+		if clear(next); len(next) > 0 || first {
+			return buf, nil
+		}
+		if end != nil {
+			return buf, end
+		}
+		select {
+		case <-q.ready:
+		case <-ctx.Done():
+			return buf, ctx.Err()
+		}
+	}
+}
+
+// next returns the arrivals for one Read: all that there are, for the first.
+func (q *queue) next() (next []arrival, first bool, end error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.handed == len(q.taken) {
 		if cap(q.taken) > keepCapacity {
 			q.taken = nil
 		}
-		q.mu.Lock()
-		end, first := q.end, !q.started
-		q.taken, q.waiting, q.handed, q.size, q.started = q.waiting, q.taken[:0], 0, 0, true
-		q.mu.Unlock()
-		switch {
-		case first:
-			return q.hand(buf, len(q.taken)), nil
-		case len(q.taken) > 0:
-		case end != nil:
-			return buf, end
-		default:
-			select {
-			case <-q.ready:
-			case <-ctx.Done():
-				return buf, ctx.Err()
-			}
-		}
+		q.taken, q.waiting, q.handed, q.size = q.waiting, q.taken[:0], 0, 0
 	}
-	return q.hand(buf, min(len(q.taken)-q.handed, readAtOnce)), nil
-}
-
-// hand appends the next n of those taken.
-func (q *queue) hand(buf []shaper.Message, n int) []shaper.Message {
-	next := q.taken[q.handed : q.handed+n]
-	for _, a := range next {
-		buf = append(buf, shaper.Message{
-			Subject: a.msg.Subject, Header: a.msg.Header, Body: a.msg.Data, Published: q.epoch.Add(a.published), Sequence: a.sequence,
-		})
+	if next, first = q.taken[q.handed:], !q.started; !first {
+		next = next[:min(len(next), readAtOnce)]
 	}
-	clear(next)
-	q.handed += n
-	return buf
+	q.handed, q.started = q.handed+len(next), true
+	return next, first, q.end
 }
 
 // signal wakes one goroutine, now or when it next waits.

@@ -124,7 +124,7 @@ func (r *streamReader) admit(d delivery) {
 	r.losses.delivered(d.seq, d.pending)
 	switch size := d.msg.Size(); r.ledger.admit(d.seq, d.stored, size) {
 	case isNew:
-		r.push(arrival{d.msg, time.Duration(d.stored), d.seq}, size)
+		r.push(d.msg, time.Duration(d.stored), d.seq, size)
 	case isFinished:
 		r.queueAck(d.seq)
 	case isReused:
@@ -189,7 +189,7 @@ func (r *streamReader) State() shaper.SourceState {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return shaper.SourceState{
-		Pending: r.losses.pending + int64(len(r.waiting)),
+		Pending: r.losses.pending + r.unread(),
 		Full:    r.full(),
 		Lost:    r.losses.total,
 		Problem: cmp.Or(offline, r.problem),
