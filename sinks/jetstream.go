@@ -140,7 +140,7 @@ func (s *streamSender) publish(a awaited) {
 	}
 	var header nats.Header
 	if a.withID {
-		header, s.id[0] = natsmsg.Fill(s.header, m), m.ID()
+		header, s.id[0] = natsmsg.Reuse(s.header, m), m.ID()
 		header[jetstream.MsgIDHeader] = s.id[:]
 	} else {
 		header = tightHeader(m)

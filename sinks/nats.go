@@ -95,7 +95,7 @@ func (s *natsSender) publish(calls []*shaper.Call) {
 			call.Answer = unusable(err)
 			continue
 		}
-		err = s.conn.PublishMsg(&nats.Msg{Subject: subject, Header: natsmsg.Fill(s.header, m), Data: m.Body})
+		err = s.conn.PublishMsg(&nats.Msg{Subject: subject, Header: natsmsg.Reuse(s.header, m), Data: m.Body})
 		if errors.Is(err, nats.ErrMaxPayload) {
 			err = s.conn.PublishMsg(&nats.Msg{Subject: subject, Header: tightHeader(m), Data: m.Body})
 		}

@@ -20,12 +20,21 @@ const Prefix = "Shaper-Original-"
 // Description go under Prefix. So do names that a client would refuse to send, and those in own,
 // which the caller is about to set itself. The copy shares its values with m.
 func Header(m *message.Message, own ...string) nats.Header {
-	return Fill(make(nats.Header, len(m.Header)+len(own)), m, own...)
+	return fill(make(nats.Header, len(m.Header)+len(own)), m, own)
 }
 
-// Fill is Header for a caller that publishes one message at a time. It empties header and reuses it.
-func Fill(header nats.Header, m *message.Message, own ...string) nats.Header {
-	if clear(header); len(m.Header) == 0 {
+// Reuse is Header for a caller that publishes one message at a time. It may return spare, refilled.
+func Reuse(spare nats.Header, m *message.Message) nats.Header {
+	// A map never shrinks, and a large one would slow every later message.
+	if len(m.Header) > 16 {
+		return Header(m)
+	}
+	clear(spare)
+	return fill(spare, m, nil)
+}
+
+func fill(header nats.Header, m *message.Message, own []string) nats.Header {
+	if len(m.Header) == 0 {
 		return header // ranging over an empty map is not free
 	}
 	for name, values := range m.Header {

@@ -3,6 +3,7 @@ package natsmsg_test
 import (
 	"errors"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -50,8 +51,19 @@ func TestHeadersSurviveAServerAndAreRestored(t *testing.T) {
 
 func TestNoHeadersStayNone(t *testing.T) {
 	t.Parallel()
-	if len(natsmsg.Fill(nats.Header{"Earlier": {"1"}}, &message.Message{})) > 0 || natsmsg.Restore(nats.Header{"Nats-Msg-Id": {"1"}}) != nil {
+	if len(natsmsg.Reuse(nats.Header{"Earlier": {"1"}}, &message.Message{})) > 0 || natsmsg.Restore(nats.Header{"Nats-Msg-Id": {"1"}}) != nil {
 		t.Error("a header out of nothing")
+	}
+}
+
+func TestManyHeadersDoNotGrowTheSpare(t *testing.T) {
+	t.Parallel()
+	m, spare := &message.Message{Header: map[string][]string{}}, nats.Header{}
+	for i := range 1000 {
+		m.Header["H"+strconv.Itoa(i)] = []string{"v"}
+	}
+	if header := natsmsg.Reuse(spare, m); len(header) != 1000 || len(spare) > 0 {
+		t.Errorf("%d headers, and %d in the spare", len(header), len(spare))
 	}
 }
 
