@@ -2,6 +2,7 @@ package sources
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -93,6 +94,7 @@ func TestMissingPermissionIsNamed(t *testing.T) {
 	r.refused(Core{Subjects: []string{"live.a"}}, "permission", "live.a")
 	_, err = Core{Subjects: []string{"fine", "live.a"}}.Open(t.Context(), r.env, nil)
 	wantSetup(t, err, "permission", "live.a")
+	equal(t, "it is the client's error too", errors.Is(err, nats.ErrPermissionViolation), true)
 }
 
 func TestRenamedRouteMustSayWhereToStart(t *testing.T) {

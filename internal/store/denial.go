@@ -27,5 +27,10 @@ func ExplainDenial(nc *nats.Conn, err error) error {
 	if match[1] == "Subscription" {
 		verb = "subscribe"
 	}
-	return fmt.Errorf("NATS does not let this user %s to %q: add that subject to the user's %s permissions", verb, subject, verb)
+	return denial(fmt.Sprintf("NATS does not let this user %s to %q: add that subject to the user's %s permissions", verb, subject, verb))
 }
+
+type denial string
+
+func (d denial) Error() string { return string(d) }
+func (denial) Unwrap() error   { return nats.ErrPermissionViolation }
