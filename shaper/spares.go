@@ -17,8 +17,7 @@ func (s *spares[T]) take() *T {
 
 // keep takes back a value that nothing else points to.
 func (s *spares[T]) keep(v *T) {
-	if len(s.kept) < 4*fullWindow {
-		*v = *new(T)
+	if *v = *new(T); len(s.kept) < 4*fullWindow {
 		s.kept = append(s.kept, v)
 	}
 }

@@ -246,6 +246,51 @@ func TestACallIsChargedOnlyOnceItHasAConnection(t *testing.T) {
 	})
 }
 
+// allAtOnce is a sink that answers each thousand calls together, the first thousand as unsent.
+type allAtOnce struct {
+	done      func(...*Call)
+	calls     []*Call
+	sequences []uint64
+}
+
+func (s *allAtOnce) Open(_ context.Context, _ Env, done func(...*Call)) (Sender, error) {
+	s.done = done
+	return s, nil
+}
+
+func (*allAtOnce) Traits() Traits       { return Traits{Concurrency: 1000} }
+func (*allAtOnce) Check(*Message) error { return nil }
+func (*allAtOnce) Close() error         { return nil }
+
+func (s *allAtOnce) Send(calls []*Call) {
+	for _, c := range calls {
+		if len(s.sequences) < 1000 {
+			c.Answer.Outcome = Unsent
+		}
+		s.calls, s.sequences = append(s.calls, c), append(s.sequences, c.Messages[0].Sequence)
+	}
+	if len(s.calls) == 1000 {
+		slices.Reverse(s.calls)
+		s.done(s.calls...)
+		s.calls = nil
+	}
+}
+
+func TestAnswersThatComeTogetherAreAllHeardBeforeTheNextCall(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		sink := &allAtOnce{}
+		r.in.memory = 1 << 20
+		r.start(0, Route{Name: "api", Source: r.in, Sink: sink})
+		time.Sleep(time.Second)
+		r.in.publish("a", 3000)
+		time.Sleep(time.Second)
+		want(t, "delivered", r.status().Totals.Delivered, 3000)
+		r.stop()
+		want(t, "calls", len(sink.sequences), 4000)
+		want(t, "those after the unsent are in order", slices.IsSorted(sink.sequences[1000:]), true)
+	})
+}
+
 func TestStatusNamesWhatHoldsARouteBack(t *testing.T) {
 	for words, answer := range map[string]func(context.Context, *Message) error{
 		"the limit of 100/s (leaky_bucket)":        nil,
