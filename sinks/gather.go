@@ -6,51 +6,66 @@ import (
 	"net/http"
 	"runtime"
 	"sync"
-	"sync/atomic"
+	"time"
 )
-
-// dialClient opens a connection of net/http's. If it carries many calls at once, their writes are
-// gathered.
-func dialClient(ctx context.Context, transport *http.Transport, h host) (link, error) {
-	var conn gatherConn
-	conn.taken.L = &conn.mu
-	transport = transport.Clone()
-	transport.DialContext = func(ctx context.Context, network, address string) (_ net.Conn, err error) {
-		if conn.Conn, err = new(net.Dialer).DialContext(ctx, network, address); err != nil {
-			return nil, err
-		}
-		return &conn, nil
-	}
-	client, err := transport.NewClientConn(ctx, h.scheme, h.address)
-	if err != nil {
-		return nil, err
-	}
-	conn.gathering.Store(client.Available() > 1)
-	return client, nil
-}
 
 // gatherConn joins writes that follow each other closely. net/http makes two for each HTTP/2 call,
 // and the system calls are then a quarter of the work. It takes one writer at a time.
 type gatherConn struct {
 	net.Conn
 
-	gathering atomic.Bool
-
 	mu             sync.Mutex
 	taken          sync.Cond // waiting has been emptied, or err set
 	waiting, spare []byte
+	gathering      bool
 	flushing       bool
 	err            error // of an earlier write
+}
+
+func newGatherConn() *gatherConn {
+	c := &gatherConn{}
+	c.taken.L = &c.mu
+	return c
+}
+
+// dial opens a connection of net/http's over c. If that carries many calls at once, c gathers.
+func (c *gatherConn) dial(ctx context.Context, transport *http.Transport, h host) (link, error) {
+	transport = transport.Clone()
+	transport.DialContext = func(ctx context.Context, network, address string) (_ net.Conn, err error) {
+		if c.Conn, err = new(net.Dialer).DialContext(ctx, network, address); err != nil {
+			return nil, err
+		}
+		return c, nil
+	}
+	client, err := transport.NewClientConn(ctx, h.scheme, h.address)
+	if err != nil {
+		return nil, err
+	}
+	c.gather(client.Available() > 1)
+	return client, nil
+}
+
+func (c *gatherConn) gather(on bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.gathering = on
+}
+
+// SetWriteDeadline ends gathering. TLS sets one for its last alert, and hangs up straight after that.
+func (c *gatherConn) SetWriteDeadline(t time.Time) error {
+	c.gather(false)
+	return c.Conn.SetWriteDeadline(t)
 }
 
 // mostGathered is where a writer waits for the network, as it would without gathering.
 const mostGathered = 32 << 10
 
 func (c *gatherConn) Write(p []byte) (int, error) {
-	if !c.gathering.Load() {
+	c.mu.Lock()
+	if !c.gathering && !c.flushing {
+		c.mu.Unlock()
 		return c.Conn.Write(p)
 	}
-	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.waiting) >= mostGathered && c.err == nil {
 		c.taken.Wait()

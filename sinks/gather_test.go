@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,9 +13,8 @@ import (
 
 func gatheringPipe() (*gatherConn, net.Conn) {
 	near, far := net.Pipe()
-	c := &gatherConn{Conn: near}
-	c.taken.L = &c.mu
-	c.gathering.Store(true)
+	c := newGatherConn()
+	c.Conn, c.gathering = near, true
 	return c, far
 }
 
@@ -63,4 +63,26 @@ func TestAGatheredWriteThatFailsEndsTheNext(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
+}
+
+func TestOnlyHTTP2IsGatheredAndOnlyUntilItCloses(t *testing.T) {
+	t.Parallel()
+	for _, http2 := range []bool{false, true} {
+		s := newSite(t, func(http.ResponseWriter, *http.Request) {})
+		s.EnableHTTP2 = http2
+		s.StartTLS()
+		c := newGatherConn()
+		gathering := func() bool {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			return c.gathering
+		}
+		client, err := c.dial(t.Context(), s.Client().Transport.(*http.Transport), host{"https", s.Listener.Addr().String()})
+		if err != nil {
+			t.Fatal(err)
+		}
+		equal(t, "gathering", gathering(), http2)
+		_ = client.Close()
+		equal(t, "gathering once closed", gathering(), false)
+	}
 }

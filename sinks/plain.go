@@ -27,7 +27,7 @@ type link interface {
 func dialLink(ctx context.Context, transport *http.Transport, h host) (link, error) {
 	proxy, err := transport.Proxy(&http.Request{URL: &url.URL{Scheme: h.scheme, Host: h.address}})
 	if h.scheme != "http" || proxy != nil || err != nil || !canPeek {
-		return dialClient(ctx, transport, h)
+		return newGatherConn().dial(ctx, transport, h)
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", h.address)
 	if err != nil {
