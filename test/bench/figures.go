@@ -39,7 +39,8 @@ func pace(t *trial) ([]figure, error) {
 
 // gaps measures how far the time between two arrivals is from a leaky bucket's interval.
 func gaps(t *trial) ([]figure, error) {
-	if _, err := drain(t); err != nil {
+	u, err := drain(t)
+	if err != nil {
 		return nil, err
 	}
 	times := t.arrivals()[t.messages/10:]
@@ -47,7 +48,7 @@ func gaps(t *trial) ([]figure, error) {
 	for i := 1; i < len(times); i++ {
 		errs = append(errs, math.Abs(times[i]-times[i-1]-1e6/float64(t.pace)))
 	}
-	return spread("error of a gap, µs", errs), nil
+	return append(spread("error of a gap, µs", errs), u.figures()[1]), nil
 }
 
 // pass publishes one message, and returns the milliseconds until it arrived.
