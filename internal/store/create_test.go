@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -30,7 +31,13 @@ func createAll(t *testing.T, space store.Space) (streams []jetstream.StreamConfi
 	must(deadletter.Open(ctx, space, deadletter.Limits{}))
 	must(control.Open(ctx, space))
 	must(consumer.CreateStream(ctx, space, "INPUT"))
-	member, err := lease.Join(ctx, space, "w", zap.NewNop())
+	var member *lease.Member
+	var err error
+	// On a busy cluster a new bucket may not answer at first, and a worker then tries again.
+	natstest.Until(t, "the new bucket to answer", func() bool {
+		member, err = lease.Join(ctx, space, "w", zap.NewNop())
+		return !errors.Is(err, jetstream.ErrNoStreamResponse)
+	})
 	natstest.Must(t, err)
 	_ = member.Close(ctx) // It only has to stop.
 	for info := range space.JS.ListStreams(ctx).Info() {
