@@ -11,6 +11,7 @@ import (
 	terminal "golang.org/x/term"
 
 	"github.com/shaper/shaper/internal/term"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // watchStatus looks every second. Only the first look's error ends it: after that, a server that has
@@ -36,10 +37,8 @@ func watchStatus(cmd *cobra.Command, look func(io.Writer) error) error {
 				return err
 			}
 		}
-		select {
-		case <-cmd.Context().Done():
+		if !timer.Sleep(cmd.Context(), time.Second) {
 			return nil
-		case <-time.After(time.Second):
 		}
 	}
 }

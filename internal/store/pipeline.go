@@ -13,6 +13,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/shaper/shaper/internal/timer"
 )
 
 const (
@@ -37,9 +39,7 @@ func Retry(ctx context.Context, try func() error) error {
 		if !IsTransient(err) || time.Now().After(end) {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !timer.Sleep(ctx, pause) {
 			return fmt.Errorf("%w, after: %v", ctx.Err(), err) //nolint:errorlint // No longer transient.
 		}
 	}

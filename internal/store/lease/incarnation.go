@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // incarnation is a member's life from one first heartbeat until it is fenced. One goroutine owns it.
@@ -61,10 +62,8 @@ func (m *Member) rejoin(ctx context.Context) bool {
 		if err == nil {
 			return true
 		}
-		select {
-		case <-ctx.Done():
+		if !timer.Sleep(ctx, m.timing.beat) {
 			return false
-		case <-time.After(m.timing.beat):
 		}
 	}
 }
@@ -183,13 +182,13 @@ func (in *incarnation) serve(ctx context.Context) {
 
 // wait returns when there is something to look at, and at the latest at the given time.
 func (in *incarnation) wait(ctx context.Context, until time.Time) {
-	timer := time.NewTimer(time.Until(until))
-	defer timer.Stop()
+	due := time.NewTimer(time.Until(until))
+	defer due.Stop()
 	for news := false; !news || len(in.updates) > 0; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-timer.C:
+		case <-due.C:
 			news = true
 		case <-in.m.wake:
 			news = true
@@ -240,10 +239,7 @@ func (in *incarnation) step(ctx context.Context) time.Time {
 
 // pause keeps failed writes from being repeated in a tight loop.
 func (in *incarnation) pause(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(in.m.timing.retry):
-	}
+	timer.Sleep(ctx, in.m.timing.retry)
 }
 
 // retire gives up the released names, and then the heartbeat.
