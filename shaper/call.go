@@ -132,25 +132,17 @@ func (r *runner) answered(c *Call, now schedule.Instant) {
 			it.Reply = reply
 		}
 	}
-	answer := a.forScheduler()
-	r.route.Answered(c.call, &answer, now)
-}
-
-func (a *Answer) forScheduler() schedule.Answer {
-	return schedule.Answer{
-		Outcome: schedule.Outcome(a.Outcome), Detail: a.Detail, Wait: a.Wait, WholeRoute: a.WholeRoute,
-		Quota: schedule.Quota(a.Quota),
-	}
+	r.route.Answered(c.call, a, now)
 }
 
 // connect waits, off the mutex, for a connection on behalf of a line.
 func (r *runner) connect(c schedule.Connect) {
 	o := r.outlet
 	o.busy++
-	var answer *schedule.Answer
+	var answer *Answer
 	r.background(func() {
 		if a := o.connector.Connect(r.connects, &c.First.Message); a != nil && r.connects.Err() == nil {
-			answer = new(a.forScheduler())
+			answer = a
 		}
 	}, func(now schedule.Instant) {
 		r.route.Connected(c, answer, now)

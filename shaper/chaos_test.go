@@ -100,7 +100,7 @@ func (c *chaos) run() {
 		time.Sleep(oneOf(c.random, 0, 400*time.Microsecond, 20*ms, 300*ms, 2*time.Second))
 		c.status()
 	}
-	c.setTrouble(Answer{}, 0)
+	c.setTrouble(Answer{Outcome: Delivered}, 0)
 	c.lettersFull.Store(false)
 	c.leases.cutOff.Store(false)
 	c.order(control.Orders{})
@@ -129,7 +129,7 @@ func (c *chaos) disturb() {
 			Answer{Outcome: Failed}, Answer{Outcome: Failed}, Answer{Outcome: Unsent}, Answer{Outcome: Dropped},
 			Answer{Outcome: Outage}, Answer{Outcome: Outage, WholeRoute: true},
 			Answer{Outcome: Throttled}, Answer{Outcome: Throttled, Wait: 2 * time.Second},
-			Answer{Quota: Quota{Remaining: 2, Reset: time.Second}},
+			Answer{Outcome: Delivered, Quota: Quota{Remaining: 2, Reset: time.Second}},
 		), oneOf(random, 0, 0.1, 0.4, 1))
 	case 3:
 		c.lettersFull.Store(random.IntN(2) == 0)
@@ -326,6 +326,7 @@ func (s chaosSender) Send(calls []*Call) {
 func (c *chaos) answer() (a Answer, latency time.Duration) {
 	c.sinkMu.Lock()
 	defer c.sinkMu.Unlock()
+	a.Outcome = Delivered
 	if c.answers.Float64() < c.odds {
 		a = c.trouble
 	}

@@ -6,8 +6,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/message"
 )
 
 // read takes messages from the source until ctx ends, or the source does.
@@ -76,7 +76,7 @@ func fillItem(it *schedule.Item, m *Message, origin message.Origin, c *schedule.
 		return it
 	}
 	if err := s.Check(&it.Message); err != nil {
-		it.Fate = &schedule.Fate{Reason: message.BadMessage, Detail: err.Error()}
+		it.Fate = &schedule.Fate{Reason: message.ReasonBadMessage, Detail: err.Error()}
 	}
 	return it
 }

@@ -6,10 +6,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/message"
 )
 
 // listen keeps the right subscription, or none, for a core route that is not running here: one if the

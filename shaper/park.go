@@ -6,10 +6,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/parking"
 	"github.com/shaper/shaper/internal/timer"
+	"github.com/shaper/shaper/message"
 )
 
 // lot is the runner's side of parking.

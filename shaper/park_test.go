@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store/control"
+	"github.com/shaper/shaper/message"
 )
 
 func TestACrashAtAnyWriteLosesNothingAndKeepsOrderAndLimit(t *testing.T) {
@@ -167,7 +167,7 @@ func TestParkedMessagesExpireOnTime(t *testing.T) {
 		time.Sleep(59 * time.Second)
 		want(t, "dead letters before their time", r.status().Totals.DeadLettered, 0)
 		time.Sleep(2 * time.Second)
-		want(t, "expired", r.status().Totals.DeadLetteredBy[string(message.Expired)], 1000)
+		want(t, "expired", r.status().Totals.DeadLetteredBy[string(message.ReasonExpired)], 1000)
 		want(t, "records left", r.holdings().records, 0)
 	})
 }
@@ -198,7 +198,7 @@ func TestParkedRetriesKeepTheirAttemptsAndHoldUpNothing(t *testing.T) {
 		want(t, "bad calls during the backoff", len(r.seen("bad")), 200)
 		time.Sleep(time.Minute)
 		want(t, "bad calls", len(r.seen("bad")), 400)
-		want(t, "rejected on the second attempt", r.status().Totals.DeadLetteredBy[string(message.Rejected)], 200)
+		want(t, "rejected on the second attempt", r.status().Totals.DeadLetteredBy[string(message.ReasonRejected)], 200)
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 // Message is one unit of work: a subject, headers and a body. Its ID method gives the idempotency

@@ -10,9 +10,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
+	"github.com/shaper/shaper/message"
 )
 
 // runner is one route while this worker runs it: from its source, through the scheduler, to its sink.

@@ -9,11 +9,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/deadletter"
+	"github.com/shaper/shaper/message"
 )
 
 // A message that has ended goes through three steps, each only once the one before is done: its
@@ -164,7 +164,7 @@ func (r *runner) settle(it *schedule.Item) {
 		r.logFate("dead-lettering messages", fate)
 	}
 	r.settled++
-	r.markDue = r.markDue || it.Fate != nil && it.Fate.Reason == message.Overflow
+	r.markDue = r.markDue || it.Fate != nil && it.Fate.Reason == message.ReasonOverflow
 	if r.route.Settled(it) {
 		r.acks = append(r.acks, it.Sequence)
 	}
@@ -189,7 +189,7 @@ func (r *runner) logRarely(kind, message string, fields ...zap.Field) {
 	r.logged[kind] = now
 }
 
-var shutdownFate = &schedule.Fate{Reason: message.Shutdown, Detail: "the worker stopped before its turn came"}
+var shutdownFate = &schedule.Fate{Reason: message.ReasonShutdown, Detail: "the worker stopped before its turn came"}
 
 // explainFull adds what to do to an error from a store that is full.
 func explainFull(err error, advice string) string {

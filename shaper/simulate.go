@@ -10,8 +10,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/message"
 )
 
 // Ending is what became of one message in a simulation.
@@ -160,7 +160,7 @@ func (s *simulation) runBefore(ctx context.Context, until schedule.Instant) erro
 		}
 		for s.now = next; s.nextAnswer() <= s.now; s.answered++ {
 			call := s.inFlight[s.answered]
-			call.First.Route().Answered(call, &schedule.Answer{}, s.now)
+			call.First.Route().Answered(call, &Answer{Outcome: Delivered}, s.now)
 		}
 		if 2*s.answered >= len(s.inFlight) {
 			s.inFlight, s.answered = append(s.inFlight[:0], s.inFlight[s.answered:]...), 0

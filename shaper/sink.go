@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/message"
 )
 
 // Sink describes where a route's messages go. Package sinks has the usual ones, and SinkFunc makes
@@ -58,6 +58,9 @@ type Traits struct {
 	// them waits for the rest.
 	BatchSize int
 	BatchWait time.Duration
+	// SeparateReceivers says that each line has a host or credentials of its own, so that trouble on
+	// one line says nothing about the others.
+	SeparateReceivers bool
 	// ThrottleRoute applies throttling and announced quotas to the route, not to one line.
 	ThrottleRoute bool
 }
@@ -65,56 +68,29 @@ type Traits struct {
 // Call is one use of a sink: one message, or a batch from one line.
 type Call struct {
 	Messages []*Message
-	// Answer is for the Sender to fill in. Its zero value means Delivered.
+	// Answer is for the Sender to fill in.
 	Answer Answer
 
 	flight
 }
 
-// Answer is what came of a Call.
-type Answer struct {
-	Outcome Outcome
-	// Detail says what went wrong. It reaches logs and dead letters, so it holds no secret.
-	Detail string
-	// Status and Body are the receiver's own, for the route's results. The worker keeps Body.
-	Status int
-	Body   []byte
-	// Wait is how long the receiver asked to be left alone. Zero is no hint.
-	Wait time.Duration
-	// WholeRoute says that a Throttled or an Outage is not confined to the call's line.
-	WholeRoute bool
-	// Quota is what the receiver announced, on any outcome.
-	Quota Quota
-}
+// Answer is what came of a Call. Its zero value means Failed.
+type Answer = message.Answer
 
-// Quota is a receiver's own count of the calls that it will still take. The zero Quota is none.
-type Quota struct {
-	// Remaining calls may be made within Reset, which is above zero.
-	Remaining int64
-	Reset     time.Duration
-	// Then is how many may be made once Reset has passed, or zero if the receiver did not say.
-	Then int64
-}
+// Quota is a receiver's own count of the calls that it will still take.
+type Quota = message.Quota
 
 // Outcome is the meaning of an Answer.
-type Outcome uint8
+type Outcome = message.Outcome
 
-// The outcomes of a call.
+// The outcomes of a call, which [message.Outcome] describes.
 const (
-	// Delivered settles the messages.
-	Delivered = Outcome(schedule.Delivered)
-	// Failed uses an attempt, and is retried while any are left.
-	Failed = Outcome(schedule.Failed)
-	// Throttled uses no attempt, and pauses the line.
-	Throttled = Outcome(schedule.Throttled)
-	// Outage means that there was no connection. It uses no attempt, and holds the backlog.
-	Outage = Outcome(schedule.Outage)
-	// Rejected dead-letters the messages, as rejected.
-	Rejected = Outcome(schedule.Rejected)
-	// Unusable dead-letters the messages, as bad_message.
-	Unusable = Outcome(schedule.Unusable)
-	// Dropped discards the messages because the user's own rule says so.
-	Dropped = Outcome(schedule.Dropped)
-	// Unsent means that the call was given up on the worker's account. It uses no attempt.
-	Unsent = Outcome(schedule.Unsent)
+	Failed    = message.Failed
+	Delivered = message.Delivered
+	Throttled = message.Throttled
+	Outage    = message.Outage
+	Rejected  = message.Rejected
+	Unusable  = message.Unusable
+	Dropped   = message.Dropped
+	Unsent    = message.Unsent
 )

@@ -66,7 +66,7 @@ func (s funcSender) call(c *Call) (a Answer) {
 	}()
 	err := s.f(s.ctx, new(*c.Messages[0])) // a copy, which the function may keep
 	if err == nil {
-		return Answer{}
+		return Answer{Outcome: Delivered}
 	}
 	if v, ok := errors.AsType[*verdict](err); ok {
 		return Answer{Outcome: v.outcome, Detail: err.Error(), Wait: v.wait}

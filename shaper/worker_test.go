@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/timer"
+	"github.com/shaper/shaper/message"
 )
 
 func takes(d time.Duration) func(context.Context, *Message) error {
@@ -64,7 +64,7 @@ func TestCoreMessagesKeepLeavingAtAStopAndTheRestAreDeadLettered(t *testing.T) {
 		r.stop()
 		want(t, "calls", len(r.seen("")), 30)
 		want(t, "dead letters", len(r.letters), 70)
-		want(t, "reason", r.letters[0].Reason, message.Shutdown)
+		want(t, "reason", r.letters[0].Reason, message.ReasonShutdown)
 	})
 }
 
@@ -264,6 +264,7 @@ func (*allAtOnce) Close() error         { return nil }
 
 func (s *allAtOnce) Send(calls []*Call) {
 	for _, c := range calls {
+		c.Answer.Outcome = Delivered
 		if len(s.sequences) < 1000 {
 			c.Answer.Outcome = Unsent
 		}

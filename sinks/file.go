@@ -104,7 +104,7 @@ func (s *fileSender) flush(first *shaper.Call) shaper.Answer {
 		if err != nil {
 			return shaper.Answer{Outcome: shaper.Outage, WholeRoute: true, Detail: err.Error()}
 		}
-		return shaper.Answer{}
+		return shaper.Answer{Outcome: shaper.Delivered}
 	}
 }
 

@@ -200,7 +200,7 @@ const (
 // meaning returns what an ack says, if it is one.
 func (s *streamSender) meaning(ack *nats.Msg) (shaper.Answer, bool) {
 	if bytes.HasPrefix(ack.Data, []byte(`{"stream":`)) && !bytes.Contains(ack.Data, []byte(`"error":`)) {
-		return shaper.Answer{}, true
+		return shaper.Answer{Outcome: shaper.Delivered}, true
 	}
 	if len(ack.Data) == 0 && ack.Header.Get("Status") == "503" {
 		return s.subjectOutage("no stream takes the sink's subject"), true

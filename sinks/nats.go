@@ -99,6 +99,7 @@ func (s *natsSender) publish(calls []*shaper.Call) {
 		if errors.Is(err, nats.ErrMaxPayload) {
 			err = s.conn.PublishMsg(&nats.Msg{Subject: subject, Header: tightHeader(m), Data: m.Body})
 		}
+		call.Answer.Outcome = shaper.Delivered
 		if err != nil {
 			call.Answer = s.refusal(err)
 		}

@@ -16,7 +16,7 @@ const module = "github.com/shaper/shaper/"
 // layers lists packages from the bottom up, each with those in folders below it. None may import
 // from a layer above its own, whether directly or through a package that is not listed.
 var layers = [][]string{
-	{"algorithms", "internal/message"},
+	{"algorithms", "message"},
 	{"internal/template", "internal/natsmsg", "internal/timer"},
 	{"internal/schedule", "internal/store"},
 	{"shaper"},

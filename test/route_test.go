@@ -7,13 +7,13 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/journal"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/message"
 )
 
 // leaveBehind stores one of everything that a route can leave in NATS.
@@ -36,7 +36,7 @@ func (r *rig) leaveBehind(id string) {
 	must(t, orders.Change(ctx, control.RouteOwner(id), func(o *control.Orders) { o.Pause(nil) }))
 	letters, err := deadletter.Open(ctx, space, deadletter.Limits{})
 	must(t, err)
-	if errs := letters.Put(ctx, []deadletter.Letter{{Message: m, Route: id, RouteID: id, Reason: message.Rejected}}); errs != nil {
+	if errs := letters.Put(ctx, []deadletter.Letter{{Message: m, Route: id, RouteID: id, Reason: message.ReasonRejected}}); errs != nil {
 		t.Fatal(errs)
 	}
 }

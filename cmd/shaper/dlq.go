@@ -13,10 +13,10 @@ import (
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/config"
 	"github.com/shaper/shaper/internal/daemon"
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/term"
+	"github.com/shaper/shaper/message"
 )
 
 func newDLQCommand() *cobra.Command {

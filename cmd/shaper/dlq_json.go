@@ -7,8 +7,8 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store/deadletter"
+	"github.com/shaper/shaper/message"
 )
 
 // exactText is a JSON string, or {"base64": "…"} where it is not UTF-8.

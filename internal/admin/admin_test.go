@@ -12,11 +12,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 
 	"github.com/shaper/shaper/internal/admin"
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/overview"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/deadletter"
+	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/shaper"
 )
 
@@ -129,7 +129,7 @@ func withDeadLetter(t *testing.T, server *natstest.Server) worker {
 	if err != nil {
 		t.Fatal(err)
 	}
-	letter := deadletter.Letter{Message: &message.Message{Subject: "a"}, Route: "old", RouteID: "old", Reason: message.Rejected}
+	letter := deadletter.Letter{Message: &message.Message{Subject: "a"}, Route: "old", RouteID: "old", Reason: message.ReasonRejected}
 	if errs := letters.Put(t.Context(), []deadletter.Letter{letter}); errs != nil {
 		t.Fatal(errs)
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store/deadletter"
+	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/shaper"
 )
 

@@ -19,9 +19,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/template"
+	"github.com/shaper/shaper/message"
 )
 
 // format is the version that each line carries as "v". A line without one is of version 1.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/capture"
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 var published = time.Date(2026, 3, 1, 10, 15, 0, 0, time.UTC)

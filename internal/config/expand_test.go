@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/template"
+	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/sinks"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/message"
 )
 
 func TestHeadersSurviveAServerAndAreRestored(t *testing.T) {

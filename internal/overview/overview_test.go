@@ -14,7 +14,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/overview"
 	"github.com/shaper/shaper/internal/store"
@@ -22,6 +21,7 @@ import (
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/shaper"
 )
 

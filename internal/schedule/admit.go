@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 // SetLag says how far the clock that stamps publish times is behind the scheduler's.
@@ -73,12 +73,12 @@ func (r *Route) judge(it *Item, now Instant) *Fate {
 		return purged
 	}
 	if wait := r.policy.MaxWait; wait > 0 && now >= it.born+Instant(wait) {
-		return &Fate{Reason: message.Expired, Detail: "it waited longer than " + wait.String(), Drop: r.policy.DropExpired}
+		return &Fate{Reason: message.ReasonExpired, Detail: "it waited longer than " + wait.String(), Drop: r.policy.DropExpired}
 	}
 	for i, l := range r.limits {
 		if n := r.demands[i].of(it); n.cost > 1 {
 			if rule := l.of(n.key); n.cost > rule.maxCost {
-				return &Fate{Reason: message.CostTooHigh, Detail: fmt.Sprintf("it costs %d, and %s allows at most %d", n.cost, rule, rule.maxCost)}
+				return &Fate{Reason: message.ReasonCostTooHigh, Detail: fmt.Sprintf("it costs %d, and %s allows at most %d", n.cost, rule, rule.maxCost)}
 			}
 		}
 	}
@@ -89,7 +89,7 @@ func (r *Route) judge(it *Item, now Instant) *Fate {
 // many times that in overhead.
 func (it *Item) footprint() int64 { return max(int64(it.size), 128) }
 
-var outOfMemory = &Fate{Reason: message.Overflow, Detail: "the source's max_bytes was reached", Drop: true}
+var outOfMemory = &Fate{Reason: message.ReasonOverflow, Detail: "the source's max_bytes was reached", Drop: true}
 
 // trim drops the longest line's newest until the route is within its MemoryLimit.
 func (r *Route) trim() {

@@ -4,73 +4,49 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
-
-// Outcome is the meaning of a receiver's answer. See shaper.Outcome.
-type Outcome uint8
-
-// The outcomes of a call.
-const (
-	Delivered Outcome = iota
-	Failed
-	Throttled
-	Outage
-	Rejected
-	Unusable
-	Dropped
-	Unsent
-)
-
-// Answer is what came of a call. See shaper.Answer.
-type Answer struct {
-	Outcome    Outcome
-	Detail     string
-	Wait       time.Duration
-	WholeRoute bool
-	Quota      Quota
-}
 
 // Answered takes the answer to a call.
-func (r *Route) Answered(c Call, a *Answer, now Instant) {
+func (r *Route) Answered(c Call, a *message.Answer, now Instant) {
 	l := c.First.line
 	l.calls--
 	r.calls--
 	r.endProbe(l, c.probe)
-	if a.Outcome != Unsent {
+	if a.Outcome != message.Unsent {
 		r.hearQuota(l, c, a, now)
 	}
 	switch a.Outcome {
-	case Delivered:
+	case message.Delivered:
 		r.accepted(l, c, now)
 		r.endCall(c, nil)
-	case Dropped:
+	case message.Dropped:
 		r.accepted(l, c, now)
-		r.endCall(c, &Fate{Reason: message.Rejected, Detail: a.Detail, Drop: true})
-	case Rejected, Unusable:
+		r.endCall(c, &Fate{Reason: message.ReasonRejected, Detail: a.Detail, Drop: true})
+	case message.Rejected, message.Unusable:
 		r.rejected(l, c, a, now)
-	case Throttled:
+	case message.Throttled:
 		r.throttled(l, c, a, now)
-	case Failed:
+	case message.Failed:
 		r.failed(l, c, a, now)
-	case Outage:
+	case message.Outage:
 		if !a.WholeRoute {
 			c.fail()
 		}
 		r.down(l, c.First, c.probe, a, now)
 		r.returnCall(c)
-	case Unsent:
+	case message.Unsent:
 		r.returnCall(c)
 	}
 	r.slotFreed(l)
 }
 
 // Connected ends a line's wait for a connection. a is nil, or what kept it from connecting.
-func (r *Route) Connected(c Connect, a *Answer, now Instant) {
+func (r *Route) Connected(c Connect, a *message.Answer, now Instant) {
 	c.line.connects = false
 	r.connects--
 	r.endProbe(c.line, c.probe)
-	if a != nil && a.Outcome != Unsent {
+	if a != nil && a.Outcome != message.Unsent {
 		r.down(c.line, c.First, c.probe, a, now)
 	}
 	r.s.wake(c.line)
@@ -125,10 +101,10 @@ func (r *Route) giveBack(it *Item) {
 }
 
 // rejected ends a single message. A batch is halved instead, until the bad message stands alone.
-func (r *Route) rejected(l *line, c Call, a *Answer, now Instant) {
-	reason := message.BadMessage
-	if a.Outcome == Rejected {
-		reason = message.Rejected
+func (r *Route) rejected(l *line, c Call, a *message.Answer, now Instant) {
+	reason := message.ReasonBadMessage
+	if a.Outcome == message.Rejected {
+		reason = message.ReasonRejected
 		r.accepted(l, c, now)
 	}
 	var size, i int32
@@ -150,7 +126,7 @@ func (r *Route) rejected(l *line, c Call, a *Answer, now Instant) {
 }
 
 // failed uses an attempt, unless the failure is part of an outage.
-func (r *Route) failed(l *line, c Call, a *Answer, now Instant) {
+func (r *Route) failed(l *line, c Call, a *message.Answer, now Instant) {
 	h := r.failing(l, now)
 	c.fail()
 	if r.health.outage || h.outage || c.probe != 0 {
@@ -170,7 +146,7 @@ func (r *Route) useAttempt(c Call, detail string, atLeast time.Duration, now Ins
 	retryAt := now + max(r.backoff(c.First.Attempts+1, r.policy.MaxBackoff), Instant(atLeast))
 	c.each(func(it *Item) {
 		if it.Attempts++; it.Attempts >= r.policy.Attempts {
-			it.Fate = &Fate{Reason: message.RetriesExhausted, Detail: fmt.Sprintf("attempt %d: %s", it.Attempts, detail)}
+			it.Fate = &Fate{Reason: message.ReasonRetriesExhausted, Detail: fmt.Sprintf("attempt %d: %s", it.Attempts, detail)}
 			r.end(it)
 			return
 		}

@@ -6,17 +6,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
-func always(a Answer) func(sent) Answer { return func(sent) Answer { return a } }
+func always(a message.Answer) func(sent) message.Answer {
+	return func(sent) message.Answer { return a }
+}
 
-func when(match func(sent) bool, a Answer) func(sent) Answer {
-	return func(s sent) Answer {
+func when(match func(sent) bool, a message.Answer) func(sent) message.Answer {
+	return func(s sent) message.Answer {
 		if match(s) {
 			return a
 		}
-		return Answer{}
+		return message.Answer{Outcome: message.Delivered}
 	}
 }
 
@@ -24,20 +26,20 @@ func TestBackoffDoublesToItsCapAndStaysThere(t *testing.T) {
 	policy := policyOf()
 	policy.Attempts, policy.Backoff, policy.MaxBackoff = 80, ms, 40*ms
 	r := newRig(t, Shape{}, policy)
-	r.answer = always(Answer{Outcome: Failed})
+	r.answer = always(message.Answer{Outcome: message.Failed})
 	r.publish("a", 1)
 	r.run(time.Minute)
 	want(t, "calls", len(r.sent), 80)
 	for i, wait := 1, ms; i < len(r.sent); i, wait = i+1, min(2*wait, 40*ms) {
 		wantBetween(t, fmt.Sprint("gap ", i), r.sent[i].at-r.sent[i-1].at, wait*3/4, wait)
 	}
-	want(t, "exhausted", r.count(message.RetriesExhausted), 1)
+	want(t, "exhausted", r.count(message.ReasonRetriesExhausted), 1)
 }
 
 func TestAFailingMessageHoldsItsLineOnlyIfOrdered(t *testing.T) {
 	for ordered, order := range map[bool][]uint64{true: {1, 1, 1, 2, 3}, false: {1, 2, 3, 1, 1}} {
 		r := newRig(t, Shape{Ordered: ordered}, policyOf(leaky("10/s")))
-		r.answer = when(func(s sent) bool { return s.sequences[0] == 1 }, Answer{Outcome: Failed})
+		r.answer = when(func(s sent) bool { return s.sequences[0] == 1 }, message.Answer{Outcome: message.Failed})
 		r.publish("a", 3)
 		r.run(time.Minute)
 		var got []uint64
@@ -50,7 +52,7 @@ func TestAFailingMessageHoldsItsLineOnlyIfOrdered(t *testing.T) {
 
 func TestAttemptsAndTheirWaitOutlastARestart(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf())
-	r.answer = always(Answer{Outcome: Failed})
+	r.answer = always(message.Answer{Outcome: message.Failed})
 	m := r.message("a")
 	r.admit(m)
 	r.run(1100 * ms)
@@ -63,7 +65,7 @@ func TestAttemptsAndTheirWaitOutlastARestart(t *testing.T) {
 
 func TestAnOutageHoldsTheBacklogAndUsesNoAttempts(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf(leaky("100/s")))
-	r.answer = when(func(s sent) bool { return s.at < time.Hour }, Answer{Outcome: Failed})
+	r.answer = when(func(s sent) bool { return s.at < time.Hour }, message.Answer{Outcome: message.Failed})
 	r.publish("a", 500)
 	r.run(time.Hour)
 	wantBetween(t, "calls in an hour's outage", len(r.sent), 120, 170)
@@ -75,26 +77,26 @@ func TestAnOutageHoldsTheBacklogAndUsesNoAttempts(t *testing.T) {
 
 func TestPoisonMessagesDoNotKeepGoodOnesBack(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf(leaky("10/s")))
-	r.answer = when(func(s sent) bool { return s.sequences[0] <= 6 }, Answer{Outcome: Failed})
+	r.answer = when(func(s sent) bool { return s.sequences[0] <= 6 }, message.Answer{Outcome: message.Failed})
 	r.publish("a", 200)
 	r.run(time.Minute)
 	want(t, "delivered", r.count(""), 194)
-	wantBetween(t, "exhausted", r.count(message.RetriesExhausted), 2, 6)
+	wantBetween(t, "exhausted", r.count(message.ReasonRetriesExhausted), 2, 6)
 }
 
 func TestOneTenantsOutageIsItsOwn(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf(leaky("10/s", keyed)))
-	r.answer = when(func(s sent) bool { return s.key == "revoked" }, Answer{Outcome: Failed})
+	r.answer = when(func(s sent) bool { return s.key == "revoked" }, message.Answer{Outcome: message.Failed})
 	r.publish("revoked", 100)
 	r.publish("good", 100)
 	r.run(10 * time.Minute)
 	wantAll(t, "the good key", r.times("good"), every(100*ms, 0, 100))
-	want(t, "exhausted", r.count(message.RetriesExhausted), 0)
+	want(t, "exhausted", r.count(message.ReasonRetriesExhausted), 0)
 }
 
 func TestInARoutesOutageALineThatHasNotFailedProbesFirst(t *testing.T) {
 	r := newRig(t, bySubject, policyOf(leaky("10/s")))
-	r.answer = when(func(s sent) bool { return s.key != "good" }, Answer{Outcome: Failed})
+	r.answer = when(func(s sent) bool { return s.key != "good" }, message.Answer{Outcome: message.Failed})
 	for i := range 3 {
 		r.publish(fmt.Sprint("bad", i), 10)
 	}
@@ -110,7 +112,7 @@ func TestAThrottlePausesItsLineUntilThreeLinesAreThrottled(t *testing.T) {
 		policy := policyOf()
 		policy.Attempts = 1
 		r := newRig(t, bySubject, policy)
-		r.answer = when(func(s sent) bool { return s.at == 0 }, Answer{Outcome: Throttled, Wait: 30 * time.Second})
+		r.answer = when(func(s sent) bool { return s.at == 0 }, message.Answer{Outcome: message.Throttled, Wait: 30 * time.Second})
 		for i := range lines {
 			r.publish(fmt.Sprint("k", i), 1)
 		}
@@ -126,7 +128,7 @@ func TestAThrottlePausesItsLineUntilThreeLinesAreThrottled(t *testing.T) {
 func TestALongPauseOutlastsACrashAndIsCappedAtADay(t *testing.T) {
 	for _, shape := range []Shape{{}, bySubject} {
 		r := newRig(t, shape, policyOf())
-		r.answer = when(func(s sent) bool { return s.at == 0 }, Answer{Outcome: Throttled, Wait: 1000 * time.Hour})
+		r.answer = when(func(s sent) bool { return s.at == 0 }, message.Answer{Outcome: message.Throttled, Wait: 1000 * time.Hour})
 		m := r.message("a")
 		r.admit(m)
 		r.run(time.Second)
@@ -138,7 +140,7 @@ func TestALongPauseOutlastsACrashAndIsCappedAtADay(t *testing.T) {
 
 func TestATinyHintMakesNoTightLoop(t *testing.T) {
 	r := newRig(t, Shape{Ordered: true}, policyOf())
-	r.answer = always(Answer{Outcome: Throttled, Wait: time.Microsecond})
+	r.answer = always(message.Answer{Outcome: message.Throttled, Wait: time.Microsecond})
 	r.publish("a", 2)
 	r.run(10 * time.Second)
 	wantBetween(t, "calls", len(r.sent), 5, 15)
@@ -146,11 +148,11 @@ func TestATinyHintMakesNoTightLoop(t *testing.T) {
 
 func TestAMessageThatAloneIsThrottledUsesItsAttempts(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf(leaky("10/s")))
-	r.answer = when(func(s sent) bool { return s.sequences[0] == 1 }, Answer{Outcome: Throttled, Wait: time.Second})
+	r.answer = when(func(s sent) bool { return s.sequences[0] == 1 }, message.Answer{Outcome: message.Throttled, Wait: time.Second})
 	r.publish("a", 10)
 	r.run(20 * time.Second)
 	want(t, "delivered", r.count(""), 9)
-	want(t, "exhausted", r.count(message.RetriesExhausted), 1)
+	want(t, "exhausted", r.count(message.ReasonRetriesExhausted), 1)
 }
 
 func TestAHiddenLimitIsFound(t *testing.T) {
@@ -178,13 +180,13 @@ func TestAHiddenLimitIsFound(t *testing.T) {
 			}
 			r := newRig(t, shape, policyOf(c.told))
 			var accepted, refused []time.Duration
-			r.latency, r.answer = c.latency, func(s sent) Answer {
+			r.latency, r.answer = c.latency, func(s sent) message.Answer {
 				if n := len(accepted); n >= c.count && s.at-accepted[n-c.count] < c.period {
 					refused = append(refused, s.at)
-					return Answer{Outcome: Throttled}
+					return message.Answer{Outcome: message.Throttled}
 				}
 				accepted = append(accepted, s.at)
-				return Answer{}
+				return message.Answer{Outcome: message.Delivered}
 			}
 			for i := range 70 * c.count {
 				r.publish(fmt.Sprint("k", i%c.lines), 1)
@@ -198,14 +200,14 @@ func TestAHiddenLimitIsFound(t *testing.T) {
 				wantBetween(t, "share of the limit used", float64(good)/float64(periods*c.count), 0.87, 1.07)
 				wantBetween(t, "share refused", float64(bad)/float64(good+bad), 0, 0.03)
 			}
-			want(t, "exhausted", r.count(message.RetriesExhausted), 0)
+			want(t, "exhausted", r.count(message.ReasonRetriesExhausted), 0)
 		})
 	}
 }
 
 func TestTheRateClimbsBackOnceTheHiddenLimitIsGone(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf(leaky("100/s")))
-	r.answer = when(func(s sent) bool { return s.sequences[0] == 5 && s.at < time.Second/2 }, Answer{Outcome: Throttled})
+	r.answer = when(func(s sent) bool { return s.sequences[0] == 5 && s.at < time.Second/2 }, message.Answer{Outcome: message.Throttled})
 	r.publish("a", 6000)
 	r.run(40 * time.Second)
 	r.sent = nil
@@ -218,14 +220,14 @@ func TestAnAnnouncedQuotaIsKeptAndUsed(t *testing.T) {
 		r := newRig(t, Shape{}, policyOf(limit))
 		var reset time.Duration
 		var remaining int64
-		r.latency, r.answer = 10*ms, func(s sent) Answer {
+		r.latency, r.answer = 10*ms, func(s sent) message.Answer {
 			if s.at >= reset {
 				reset, remaining = s.at+2*time.Second, 40
 			}
 			if remaining--; remaining < 0 {
 				t.Fatalf("refused at %v", s.at)
 			}
-			return Answer{Quota: Quota{Remaining: remaining, Reset: reset - s.at}}
+			return message.Answer{Outcome: message.Delivered, Quota: message.Quota{Remaining: remaining, Reset: reset - s.at}}
 		}
 		r.publish("a", 400)
 		r.run(19 * time.Second)
@@ -265,18 +267,18 @@ func TestABatchWithACostUsesWhatIsLeftOfAWindow(t *testing.T) {
 
 func TestARejectedBatchIsHalvedUntilTheBadMessageIsAlone(t *testing.T) {
 	r := newRig(t, Shape{}, batching(8, leaky("10/s")))
-	r.answer = when(func(s sent) bool { return slices.Contains(s.sequences, 3) }, Answer{Outcome: Rejected})
+	r.answer = when(func(s sent) bool { return slices.Contains(s.sequences, 3) }, message.Answer{Outcome: message.Rejected})
 	r.publish("a", 16)
 	r.run(time.Minute)
 	wantAll(t, "sizes", sizes(r.sent), []int{8, 4, 2, 2, 1, 1, 4, 8})
 	want(t, "delivered", r.count(""), 15)
-	want(t, "rejected", r.count(message.Rejected), 1)
+	want(t, "rejected", r.count(message.ReasonRejected), 1)
 }
 
 func TestManyRevokedTenantsDoNotStallASoundOne(t *testing.T) {
-	for _, outcome := range []Outcome{Failed, Outage} {
+	for _, outcome := range []message.Outcome{message.Failed, message.Outage} {
 		r := newRig(t, bySubject, policyOf(leaky("200/s")))
-		r.answer = when(func(s sent) bool { return s.key != "sound" }, Answer{Outcome: outcome})
+		r.answer = when(func(s sent) bool { return s.key != "sound" }, message.Answer{Outcome: outcome})
 		r.publish("sound", 200)
 		for i := range 20 {
 			r.publish(fmt.Sprint("revoked", i), 200)
@@ -288,7 +290,7 @@ func TestManyRevokedTenantsDoNotStallASoundOne(t *testing.T) {
 
 func TestOutagesOfManyLinesAreTheRoutes(t *testing.T) {
 	r := newRig(t, bySubject, policyOf(leaky("200/s")))
-	r.answer = always(Answer{Outcome: Outage})
+	r.answer = always(message.Answer{Outcome: message.Outage})
 	for i := range 200 {
 		r.publish(fmt.Sprint("k", i), 1)
 	}
@@ -298,7 +300,7 @@ func TestOutagesOfManyLinesAreTheRoutes(t *testing.T) {
 
 func TestATenantThatArrivesBehindRevokedOnesIsProbedNext(t *testing.T) {
 	r := newRig(t, bySubject, policyOf(leaky("200/s")))
-	r.answer = when(func(s sent) bool { return s.key != "sound" }, Answer{Outcome: Failed})
+	r.answer = when(func(s sent) bool { return s.key != "sound" }, message.Answer{Outcome: message.Failed})
 	for i := range 20 {
 		r.publish(fmt.Sprint("revoked", i), 200)
 	}

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 // keyedLoad has every key's budget live. Each message goes to a key far from the last one.
@@ -37,7 +37,7 @@ func (l *keyedLoad) one() {
 	l.work.Reset()
 	l.sched.Step(l.now, &l.work)
 	for _, c := range l.work.Calls {
-		l.route.Answered(c, &Answer{}, l.now)
+		l.route.Answered(c, &message.Answer{Outcome: message.Delivered}, l.now)
 	}
 	for _, it := range l.work.Ended {
 		l.route.Settled(it)

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/template"
+	"github.com/shaper/shaper/message"
 )
 
 // Classifier works out a message's line, priority, budgets and costs. It is immutable, so that
@@ -165,7 +165,7 @@ func (c *Classifier) Keyed() bool { return len(c.lineKey) > 0 }
 func (c *Classifier) Classify(it *Item) {
 	it.size = int32(it.Size())
 	if err := c.classify(it); err != nil {
-		it.Fate = &Fate{Reason: message.BadMessage, Detail: err.Error()}
+		it.Fate = &Fate{Reason: message.ReasonBadMessage, Detail: err.Error()}
 	}
 }
 

@@ -1,8 +1,8 @@
 package schedule
 
 import (
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/message"
 )
 
 // Item is a message in memory, with what the scheduler knows of it.

@@ -13,9 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/journal"
+	"github.com/shaper/shaper/message"
 )
 
 func TestNoSeriesOfCrashesExceedsALimit(t *testing.T) {
@@ -193,8 +193,8 @@ type storedEntry struct{ Key, Value []byte }
 // key c that has used two attempts.
 func fixtureRig(t *testing.T) (*rig, message.Message) {
 	r := newRig(t, Shape{}, policyOf(sliding("3/h", keyed, overflows, func(l *Limit) { l.Config.Margin = 250 * ms })))
-	r.answer = func(s sent) Answer {
-		return map[string]Answer{"b": {Outcome: Throttled, Wait: 2 * time.Hour}, "c": {Outcome: Failed}}[s.key]
+	r.answer = func(s sent) message.Answer {
+		return map[string]message.Answer{"a": {Outcome: message.Delivered}, "b": {Outcome: message.Throttled, Wait: 2 * time.Hour}, "c": {Outcome: message.Failed}}[s.key]
 	}
 	r.publish("a", 2)
 	r.publish("b", 1)
@@ -230,8 +230,8 @@ func TestALedgerOfFormat1Opens(t *testing.T) {
 	r.run(90 * time.Minute)
 	want(t, "mark", string(r.ledger.Mark()), "mark")
 	wantAll(t, "calls for a, b and c", []int{len(r.times("a")), len(r.times("b")), len(r.times("c"))}, []int{1, 0, 1})
-	want(t, "overflow", r.count(message.Overflow), 2)
-	want(t, "exhausted", r.count(message.RetriesExhausted), 1)
+	want(t, "overflow", r.count(message.ReasonOverflow), 2)
+	want(t, "exhausted", r.count(message.ReasonRetriesExhausted), 1)
 }
 
 func TestALaterFormatIsRefused(t *testing.T) {

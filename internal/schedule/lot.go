@@ -5,8 +5,8 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/message"
 )
 
 // lot is a route's index of its parked messages.

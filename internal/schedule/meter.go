@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 // meter judges one key's publish times.
@@ -155,7 +155,7 @@ type metering struct {
 // overflowed returns the fate of what overflows r. A flood shares one.
 func (r *rule) overflowed(drop bool) *Fate {
 	if r.overflow == nil {
-		r.overflow = &Fate{Reason: message.Overflow, Detail: fmt.Sprintf("published faster than %s", r), Drop: drop}
+		r.overflow = &Fate{Reason: message.ReasonOverflow, Detail: fmt.Sprintf("published faster than %s", r), Drop: drop}
 	}
 	return r.overflow
 }

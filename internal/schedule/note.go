@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 // A note keeps what has been decided about one message that is not yet settled: its attempts, the

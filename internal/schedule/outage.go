@@ -3,6 +3,8 @@ package schedule
 import (
 	"slices"
 	"time"
+
+	"github.com/shaper/shaper/message"
 )
 
 const (
@@ -206,7 +208,7 @@ func (r *Route) probeFailed(l *line, p probe, detail string, now Instant) {
 }
 
 // down takes a call that found no connection.
-func (r *Route) down(l *line, it *Item, p probe, a *Answer, now Instant) {
+func (r *Route) down(l *line, it *Item, p probe, a *message.Answer, now Instant) {
 	h := &r.health
 	if !a.WholeRoute {
 		h = r.failing(l, now)

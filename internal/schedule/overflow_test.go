@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 // overflowing returns each algorithm at 100 a second with room for the given burst, and a margin.
@@ -27,7 +27,7 @@ func TestOverflow(t *testing.T) {
 			r.publish("a", 250)
 			r.run(time.Minute)
 			want(t, "delivered", r.count(""), 100)
-			want(t, "overflow", r.count(message.Overflow), 150)
+			want(t, "overflow", r.count(message.ReasonOverflow), 150)
 		})
 		t.Run(name+"/exactly the written rate never overflows", func(t *testing.T) {
 			r := newRig(t, Shape{}, policyOf(limit))
@@ -35,7 +35,7 @@ func TestOverflow(t *testing.T) {
 				r.publish("a", 1)
 				r.run(10 * ms)
 			}
-			want(t, "overflow", r.count(message.Overflow), 0)
+			want(t, "overflow", r.count(message.ReasonOverflow), 0)
 		})
 		t.Run(name+"/a flood builds no backlog, and ends", func(t *testing.T) {
 			r := newRig(t, Shape{}, policyOf(limit))
@@ -52,7 +52,7 @@ func TestOverflow(t *testing.T) {
 				r.publish("a", 1)
 				r.run(10 * ms)
 			}
-			want(t, "overflow at the written rate, after the flood", r.count(message.Overflow), 0)
+			want(t, "overflow at the written rate, after the flood", r.count(message.ReasonOverflow), 0)
 		})
 		t.Run(name+"/a backlog is no burst, even once the rate is lowered", func(t *testing.T) {
 			r := newRig(t, Shape{}, policyOf(limit))
@@ -83,7 +83,7 @@ func TestWhatOverflowsOneLimitIsChargedToNone(t *testing.T) {
 	r.publish("d", 1)
 	r.run(time.Minute)
 	wantAll(t, "keys", []string{r.sent[0].key, r.sent[1].key, r.sent[2].key}, []string{"a", "b", "c"})
-	want(t, "overflow", r.count(message.Overflow), 10)
+	want(t, "overflow", r.count(message.ReasonOverflow), 10)
 }
 
 func TestARedeliveryKeepsItsVerdictAndIsNotMeteredAgain(t *testing.T) {
@@ -100,7 +100,7 @@ func TestARedeliveryKeepsItsVerdictAndIsNotMeteredAgain(t *testing.T) {
 	r.publish("a", 1)
 	r.run(time.Minute)
 	want(t, "delivered", r.count(""), 3)
-	want(t, "overflow", r.count(message.Overflow), 2)
+	want(t, "overflow", r.count(message.ReasonOverflow), 2)
 }
 
 func TestAServerClockThatStepsBackDropsNothing(t *testing.T) {
@@ -126,9 +126,9 @@ func TestMessagesExpireWhileTheirLineWaits(t *testing.T) {
 	r.run(30 * time.Second)
 	r.publish("a", 1)
 	r.run(30 * time.Second)
-	want(t, "expired after a minute", r.count(message.Expired), 2)
+	want(t, "expired after a minute", r.count(message.ReasonExpired), 2)
 	r.run(30 * time.Second)
-	want(t, "expired in all", r.count(message.Expired), 3)
+	want(t, "expired in all", r.count(message.ReasonExpired), 3)
 }
 
 func TestUnusableMessagesEndAtOnce(t *testing.T) {
@@ -137,8 +137,8 @@ func TestUnusableMessagesEndAtOnce(t *testing.T) {
 		r.publish("a", 1, "Cost", cost)
 	}
 	r.run(0)
-	want(t, "too costly", r.count(message.CostTooHigh), 2)
-	want(t, "bad", r.count(message.BadMessage), 3)
+	want(t, "too costly", r.count(message.ReasonCostTooHigh), 2)
+	want(t, "bad", r.count(message.ReasonBadMessage), 3)
 	want(t, "delivered", r.count(""), 2)
 }
 
@@ -158,7 +158,7 @@ func TestFullDeadLettersStopOnlyLinesWithOneToStore(t *testing.T) {
 	r.full = false
 	r.run(2 * time.Second)
 	want(t, "calls for a, with room", len(r.times("a")), 3)
-	want(t, "overflow", r.count(message.Overflow), 3)
+	want(t, "overflow", r.count(message.ReasonOverflow), 3)
 	want(t, "cause, with room", r.route.Report(r.now, 0).Cause, Idle)
 }
 
@@ -171,7 +171,7 @@ func TestAtTheMemoryLimitTheLongestLineLosesItsNewest(t *testing.T) {
 	r.change(func(p *Policy) { p.Paused = false })
 	r.run(0)
 	want(t, "calls for the quiet key", len(r.times("quiet")), 3)
-	want(t, "dropped", r.count(message.Overflow), 13)
+	want(t, "dropped", r.count(message.ReasonOverflow), 13)
 	want(t, "the last of the hot key", r.sent[len(r.sent)-1].sequences[0], 7)
 }
 

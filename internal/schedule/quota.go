@@ -1,13 +1,6 @@
 package schedule
 
-import "time"
-
-// Quota is what a receiver announced. See shaper.Quota.
-type Quota struct {
-	Remaining int64
-	Reset     time.Duration
-	Then      int64
-}
+import "github.com/shaper/shaper/message"
 
 // quota is the receiver's own count, as one more limit. Calls in flight may not be in that count
 // yet, so they come off it.
@@ -38,7 +31,7 @@ func (q *quota) hold(now Instant, calls int) (Instant, hold) {
 	return 0, holdNone
 }
 
-func (r *Route) hearQuota(l *line, c Call, a *Answer, now Instant) {
+func (r *Route) hearQuota(l *line, c Call, a *message.Answer, now Instant) {
 	said := a.Quota
 	if said.Reset <= 0 {
 		r.health.quota.unannounced()

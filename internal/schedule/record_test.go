@@ -5,11 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 func TestARecordsFactOfFormat1Opens(t *testing.T) {
-	overflow := &Fate{Reason: message.Overflow, Detail: "too fast"}
+	overflow := &Fate{Reason: message.ReasonOverflow, Detail: "too fast"}
 	for stored, rec := range map[string]record{
 		"\x1c\xd0\x0f":                          {sequence: 7, left: 0b1110, stamp: 1000},
 		"\x1c\xd0\x0f\x18\x22overflow too fast": {sequence: 7, left: 0b1110, stamp: 1000, verdicts: []verdict{{0b1100, overflow}}},

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store/journal"
+	"github.com/shaper/shaper/message"
 )
 
 // epoch is midnight UTC, when every timeline starts.
@@ -28,7 +28,7 @@ type rig struct {
 	shape  Shape
 	policy Policy
 	// answer decides each call's answer, and latency is how long it takes.
-	answer  func(c sent) Answer
+	answer  func(c sent) message.Answer
 	latency time.Duration
 	// full refuses dead letters.
 	full bool
@@ -59,7 +59,7 @@ type sent struct {
 
 type flying struct {
 	call   Call
-	answer Answer
+	answer message.Answer
 	ends   Instant
 }
 
@@ -103,7 +103,7 @@ func policyOf(limits ...Limit) Policy {
 }
 
 func newRig(t tester, shape Shape, policy Policy) *rig {
-	r := &rig{t: t, shape: shape, policy: policy, now: epoch, answer: func(sent) Answer { return Answer{} }}
+	r := &rig{t: t, shape: shape, policy: policy, now: epoch, answer: func(sent) message.Answer { return message.Answer{Outcome: message.Delivered} }}
 	r.start()
 	return r
 }

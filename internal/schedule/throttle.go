@@ -1,6 +1,10 @@
 package schedule
 
-import "time"
+import (
+	"time"
+
+	"github.com/shaper/shaper/message"
+)
 
 const (
 	longestPause = 24 * time.Hour
@@ -25,7 +29,7 @@ func (r *Route) throttleScope(l *line, wholeRoute bool) (*health, *tally) {
 	return r.healthOf(l), &l.tally
 }
 
-func (r *Route) throttled(l *line, c Call, a *Answer, now Instant) {
+func (r *Route) throttled(l *line, c Call, a *message.Answer, now Instant) {
 	r.tally.refused()
 	l.tally.refused()
 	wait := min(a.Wait, longestPause)

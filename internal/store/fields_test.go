@@ -8,8 +8,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/message"
 )
 
 func TestAMessageComesBackAndAPrefixOfItIsRefused(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/spelling"
+	"github.com/shaper/shaper/message"
 )
 
 // kind is the part of a message that a placeholder reads.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shaper/shaper/internal/message"
+	"github.com/shaper/shaper/message"
 )
 
 // Use is where a template's text goes.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/template"
+	"github.com/shaper/shaper/message"
 )
 
 func sample() *message.Message {

@@ -17,10 +17,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/message"
 )
 
 func open(t testing.TB, limits Limits, changes ...func(*server.Options)) *Store {
@@ -174,7 +174,7 @@ func TestStoredFormat(t *testing.T) {
 	}
 	got, err := read()
 	want := &Kept{ID: "0123456789abcdef0123456789abcdef", Letter: Letter{
-		Route: "sms", RouteID: "texts", Reason: message.Rejected, Detail: "400\nbad number",
+		Route: "sms", RouteID: "texts", Reason: message.ReasonRejected, Detail: "400\nbad number",
 		Message: &message.Message{
 			Subject: "sms.a", Header: map[string][]string{"Tenant": {"acme"}}, Body: []byte("hello"), Key: "100%",
 			Attempts: 3, Published: time.Date(2026, 5, 1, 9, 30, 0, 5e8, time.UTC),

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/message"
 )
 
 const (
@@ -75,7 +75,7 @@ func (sel *Selection) Replay(ctx context.Context, to *parking.Store, routeID fun
 func (k *Kept) again(now time.Time) *message.Message {
 	m := k.Message
 	replay := &message.Replay{ID: k.ID}
-	if k.Reason == message.Rejected {
+	if k.Reason == message.ReasonRejected {
 		// An API that remembers the key would give the same answer again.
 		replay.ID = ""
 	}

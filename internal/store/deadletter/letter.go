@@ -15,9 +15,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/message"
 )
 
 // Letter is a message that could not be delivered, and why.

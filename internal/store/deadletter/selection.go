@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/message"
 )
 
 // Filter chooses letters. A letter must meet every field that is set.

@@ -12,10 +12,10 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/message"
 )
 
 func replay(ctx context.Context, t testing.TB, sel *Selection) (uint64, error) {
@@ -49,8 +49,8 @@ func TestFiltersChooseTheSameLettersForEveryUse(t *testing.T) {
 	}{
 		"all":       {match: func(int) bool { return true }},
 		"route":     {filter: Filter{Route: "mail"}, match: func(i int) bool { return i%2 == 1 }},
-		"reason":    {filter: Filter{Reason: message.Overflow}, match: func(i int) bool { return i%3 == 0 }},
-		"three":     {filter: Filter{Route: "sms", Reason: message.Overflow, Key: new("k0")}, match: func(i int) bool { return i%30 == 0 }},
+		"reason":    {filter: Filter{Reason: message.ReasonOverflow}, match: func(i int) bool { return i%3 == 0 }},
+		"three":     {filter: Filter{Route: "sms", Reason: message.ReasonOverflow, Key: new("k0")}, match: func(i int) bool { return i%30 == 0 }},
 		"none":      {filter: Filter{Key: new("")}, match: func(int) bool { return false }},
 		"since":     {filter: Filter{Route: "sms"}, since: 41, match: func(i int) bool { return i >= 40 && i%2 == 0 }},
 		"sequences": {filter: Filter{Route: "sms", Sequences: []uint64{9, 3, 4, 3, 91, 500}}, match: func(i int) bool { return i == 2 || i == 8 }},
@@ -114,7 +114,7 @@ func TestAReplayGivesBackMessagesOfAnySize(t *testing.T) {
 				Subject: m.Subject, Header: m.Header, Body: m.Body, Sequence: uint64(i + 1), Published: got[i].Published,
 				Replay: &message.Replay{ID: m.ID()},
 			}
-			if letter.Reason == message.Rejected {
+			if letter.Reason == message.ReasonRejected {
 				want.Replay.ID = ""
 			}
 			if !reflect.DeepEqual(got[i], want) || got[i].Published.Before(began) {

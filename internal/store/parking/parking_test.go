@@ -15,9 +15,9 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/message"
 )
 
 func open(t testing.TB, srv *natstest.Server) *Store {

@@ -3,8 +3,8 @@ package parking
 import (
 	"encoding/binary"
 
-	"github.com/shaper/shaper/internal/message"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/message"
 )
 
 // A record is its version, a count of parts with their sequences, and then messages to its end. A

@@ -1,4 +1,5 @@
-// Package message holds the one type that every layer passes along.
+// Package message declares what every layer of shaper passes along: a [Message] on its way to a sink,
+// and the [Answer] that comes back. It imports no other part of shaper.
 package message
 
 import (
@@ -94,20 +95,3 @@ func (m *Message) Size() int {
 	}
 	return size
 }
-
-// Reason is why a message was not delivered.
-type Reason string
-
-// The values of a dead letter's Shaper-Reason.
-const (
-	Overflow         Reason = "overflow"
-	Expired          Reason = "expired"
-	Rejected         Reason = "rejected"
-	RetriesExhausted Reason = "retries_exhausted"
-	CostTooHigh      Reason = "cost_too_high"
-	BadMessage       Reason = "bad_message"
-	Shutdown         Reason = "shutdown"
-)
-
-// Reasons lists every Reason.
-var Reasons = []Reason{Overflow, Expired, Rejected, RetriesExhausted, CostTooHigh, BadMessage, Shutdown}
