@@ -78,7 +78,7 @@ func TestALetterHasItsHeadersAndIsStoredOnce(t *testing.T) {
 		"Trace": {"kept"}, "Nats-Msg-Id": {m.Instance()},
 		"Shaper-Reason": {"overflow"}, "Shaper-Detail": {"why"}, "Shaper-Route": {"sms"}, "Shaper-Route-Id": {"sms-id"},
 		"Shaper-Subject": {"jobs.0"}, "Shaper-Key": {"k0"}, "Shaper-Attempts": {"2"}, "Shaper-Id": {m.ID()},
-		"Shaper-Published": {m.Published.Format(time.RFC3339Nano)},
+		"Shaper-Published": {m.Published.Format(time.RFC3339Nano)}, "Shaper-Keep-Id": {"false"},
 	}
 	maps.Copy(want, natsmsg.Header(m))
 	if natstest.Must(t, err); got.Sequence != 1 || !bytes.Equal(got.Data, m.Body) || !reflect.DeepEqual(got.Header, want) {
@@ -174,7 +174,7 @@ func TestStoredFormat(t *testing.T) {
 	}
 	got, err := read()
 	want := &Kept{ID: "0123456789abcdef0123456789abcdef", Letter: Letter{
-		Route: "sms", RouteID: "texts", Reason: message.ReasonRejected, Detail: "400\nbad number",
+		Route: "sms", RouteID: "texts", Reason: message.ReasonRejected, Detail: "400\nbad number", KeepID: true,
 		Message: &message.Message{
 			Subject: "sms.a", Header: map[string][]string{"Tenant": {"acme"}}, Body: []byte("hello"), Key: "100%",
 			Attempts: 3, Published: time.Date(2026, 5, 1, 9, 30, 0, 5e8, time.UTC),
@@ -186,5 +186,33 @@ func TestStoredFormat(t *testing.T) {
 	rest[0]++
 	if _, err := read(); !errors.Is(err, store.ErrNewerFormat) {
 		t.Fatalf("a later version gave %v", err)
+	}
+}
+
+func TestAReplayKeepsTheIDWheneverTheCallMayHaveActed(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		format                   int
+		reason, detail, attempts string
+		keep                     bool
+	}{
+		{1, "rejected", "400 Bad Request", "1", false},
+		{1, "rejected", "422", "0", false},
+		{1, "rejected", "400 Bad Request", "2", true},
+		{1, "rejected", "409 Conflict", "1", true},
+		{1, "rejected", "500 Internal Server Error", "1", true},
+		{1, "rejected", "no answer within 30s", "1", true},
+		{1, "expired", "404 Not Found", "1", true},
+		{2, "rejected", "400 Bad Request", "1", true}, // The fixture says to keep it.
+	} {
+		headers, err := os.ReadFile(fmt.Sprintf("testdata/letter.v%d.json", c.format))
+		m := &store.Stored{}
+		natstest.Must(t, err, json.Unmarshal(headers, &m.Header))
+		m.Header.Set(reasonHeader, c.reason)
+		m.Header.Set(detailHeader, c.detail)
+		m.Header.Set(attemptsHeader, c.attempts)
+		if kept := decode(m).again(time.Now()).Replay.ID != ""; kept != c.keep {
+			t.Errorf("%+v: the key was kept: %v", c, kept)
+		}
 	}
 }

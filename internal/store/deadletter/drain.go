@@ -75,7 +75,7 @@ func (sel *Selection) Replay(ctx context.Context, to *parking.Store, routeID fun
 func (k *Kept) again(now time.Time) *message.Message {
 	m := k.Message
 	replay := &message.Replay{ID: k.ID}
-	if k.Reason == message.ReasonRejected {
+	if k.Reason == message.ReasonRejected && !k.KeepID {
 		// An API that remembers the key would give the same answer again.
 		replay.ID = ""
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +27,9 @@ type Letter struct {
 	Route, RouteID string
 	Reason         message.Reason
 	Detail         string
+	// KeepID says that a call for the message may have acted, so a replay must keep its idempotency key.
+	// A replay also keeps the key of every letter whose Reason is not "rejected".
+	KeepID bool
 }
 
 const (
@@ -38,6 +42,8 @@ const (
 	publishedHeader = "Shaper-Published"
 	attemptsHeader  = "Shaper-Attempts"
 	idHeader        = "Shaper-Id"
+	// keepIDHeader holds Letter.KeepID. Letters of format 1 lack it.
+	keepIDHeader = "Shaper-Keep-Id"
 	// digestHeader stands for a key that was cut short.
 	digestHeader = "Shaper-Key-Sha256"
 	// restHeader lists the parts that hold what did not fit: the subject, the message's own headers
@@ -47,7 +53,7 @@ const (
 
 var ownHeaders = []string{
 	reasonHeader, detailHeader, routeHeader, routeIDHeader, subjectHeader, keyHeader, publishedHeader,
-	attemptsHeader, idHeader, digestHeader, restHeader,
+	attemptsHeader, idHeader, keepIDHeader, digestHeader, restHeader,
 }
 
 const (
@@ -100,6 +106,7 @@ func (l Letter) header(header nats.Header, subject string, longest int) nats.Hea
 	set(publishedHeader, m.Published.UTC().Format(time.RFC3339Nano))
 	set(attemptsHeader, strconv.Itoa(m.Attempts))
 	set(idHeader, m.ID())
+	set(keepIDHeader, strconv.FormatBool(l.KeepID))
 	set(jetstream.MsgIDHeader, m.Instance())
 	return header
 }
@@ -159,8 +166,16 @@ func decode(m *store.Stored) *Kept {
 	k.Message.Published, _ = time.Parse(time.RFC3339Nano, h.Get(publishedHeader))
 	k.Message.Attempts, _ = strconv.Atoi(h.Get(attemptsHeader))
 	k.rest = parts(m)
+	var err error
+	if k.KeepID, err = strconv.ParseBool(h.Get(keepIDHeader)); err != nil {
+		k.KeepID = k.Message.Attempts > 1 || !definiteRefusal.MatchString(k.Detail)
+	}
 	return k
 }
+
+// definiteRefusal matches the detail of an HTTP status that says that the receiver did not act. That
+// is any 4xx but 408 and 409, which APIs also give while an earlier call with the key is running.
+var definiteRefusal = regexp.MustCompile(`^4(0[0-7]|[1-9]\d)\b`)
 
 // parts returns the sequences of a letter's rest.
 func parts(m *store.Stored) (sequences []uint64) {
