@@ -2,76 +2,29 @@ package test
 
 import (
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
-// api is an HTTP server that records each call as it arrives. It answers 200 until told otherwise.
+// api is the receiver that a test's routes call.
 type api struct {
-	t   *testing.T
-	url string
-
-	mu      sync.Mutex
-	seen    []call
-	respond func(http.ResponseWriter, call)
+	*testkit.Receiver
+	t *testing.T
 }
 
-type call struct {
-	at     time.Time
-	path   string
-	header http.Header
-	body   string
-}
+type call = testkit.Call
 
-func newAPI(t *testing.T) *api {
-	a := &api{t: t, respond: func(http.ResponseWriter, call) {}}
-	server := httptest.NewServer(a)
-	t.Cleanup(server.Close)
-	a.url = server.URL
-	return a
-}
-
-func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c := call{at: time.Now(), path: r.URL.RequestURI(), header: r.Header}
-	body, err := io.ReadAll(r.Body)
-	if err != nil {
-		return // the worker was killed in the middle of the call
-	}
-	c.body = string(body)
-	a.mu.Lock()
-	a.seen = append(a.seen, c)
-	respond := a.respond
-	a.mu.Unlock()
-	respond(w, c)
-}
-
-// answer sets how later calls are answered. respond runs for many calls at once, and may block.
-func (a *api) answer(respond func(http.ResponseWriter, call)) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.respond = respond
-}
+func newAPI(t *testing.T) *api { return &api{testkit.StartReceiver(t), t} }
 
 // fill replaces $API in a file with the API's URL.
-func (a *api) fill(file string) string { return strings.ReplaceAll(file, "$API", a.url) }
-
-func (a *api) calls() []call {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.Clone(a.seen)
-}
+func (a *api) fill(file string) string { return strings.ReplaceAll(file, "$API", a.URL) }
 
 // await returns all calls, once there are at least count.
 func (a *api) await(count int) []call {
 	a.t.Helper()
-	natstest.Until(a.t, fmt.Sprint(count, " calls"), func() bool { return len(a.calls()) >= count })
-	return a.calls()
+	natstest.Until(a.t, fmt.Sprint(count, " calls"), func() bool { return len(a.Calls()) >= count })
+	return a.Calls()
 }

@@ -177,19 +177,15 @@ func (w *worker) awaitParked() {
 	w.until("messages are parked", func() bool { return w.metric("shaper_parked_messages") > 0 })
 }
 
-// n is the number that publish and flood put into a body.
-func (c call) n() (n int) {
-	_, _ = fmt.Sscanf(c.body, `{"n":%d`, &n)
+// numberOf returns the number that publish and flood put into a body.
+func numberOf(c call) (n int) {
+	_, _ = fmt.Sscanf(c.Body, `{"n":%d`, &n)
 	return n
 }
 
-func (c call) idempotencyKey() string { return c.header.Get("Idempotency-Key") }
-
 // to returns the calls whose path starts with prefix, by the time of their arrival.
 func (a *api) to(prefix string) []call {
-	calls := slices.DeleteFunc(a.calls(), func(c call) bool { return !strings.HasPrefix(c.path, prefix) })
-	slices.SortStableFunc(calls, func(a, b call) int { return a.at.Compare(b.at) })
-	return calls
+	return slices.DeleteFunc(a.Calls(), func(c call) bool { return !strings.HasPrefix(c.Path, prefix) })
 }
 
 // awaitTo is to, once there are at least count.
@@ -215,10 +211,10 @@ func (a *api) settleAt(prefix string, count int) []call {
 func (a *api) answerByTry(status func(c call, try int) int) {
 	var mu sync.Mutex
 	tries := map[string]int{}
-	a.answer(func(w http.ResponseWriter, c call) {
+	a.Answer(func(w http.ResponseWriter, c call) {
 		mu.Lock()
-		tries[c.path+c.body]++
-		try := tries[c.path+c.body]
+		tries[c.Path+c.Body]++
+		try := tries[c.Path+c.Body]
 		mu.Unlock()
 		w.WriteHeader(status(c, try))
 	})
@@ -229,7 +225,7 @@ func wantBucket(t testing.TB, calls []call, burst int, gap time.Duration) {
 	t.Helper()
 	for i := range calls {
 		for j := i + burst; j < len(calls); j++ {
-			if took := calls[j].at.Sub(calls[i].at); took < time.Duration(j-i+1-burst)*gap-lateness {
+			if took := calls[j].At.Sub(calls[i].At); took < time.Duration(j-i+1-burst)*gap-lateness {
 				t.Fatalf("calls %d to %d came within %v: more than %d and one every %v", i+1, j+1, took, burst, gap)
 			}
 		}
@@ -240,7 +236,7 @@ func wantBucket(t testing.TB, calls []call, burst int, gap time.Duration) {
 func wantWindow(t testing.TB, calls []call, count int, period time.Duration) {
 	t.Helper()
 	for i := count; i < len(calls); i++ {
-		if took := calls[i].at.Sub(calls[i-count].at); took < period-lateness {
+		if took := calls[i].At.Sub(calls[i-count].At); took < period-lateness {
 			t.Fatalf("calls %d to %d came within %v: more than %d in %v", i-count+1, i+1, took, count, period)
 		}
 	}
@@ -257,7 +253,7 @@ func wantEachOnce(t testing.TB, calls []call, count int) {
 func byMessage(calls []call) map[string][]call {
 	messages := map[string][]call{}
 	for _, c := range calls {
-		messages[c.path+" "+c.body] = append(messages[c.path+" "+c.body], c)
+		messages[c.Path+" "+c.Body] = append(messages[c.Path+" "+c.Body], c)
 	}
 	return messages
 }
@@ -267,8 +263,8 @@ func wantStableKeys(t testing.TB, calls []call) {
 	t.Helper()
 	owners := map[string]string{}
 	for message, calls := range byMessage(calls) {
-		key := calls[0].idempotencyKey()
-		if key == "" || owners[key] != "" || slices.ContainsFunc(calls, func(c call) bool { return c.idempotencyKey() != key }) {
+		key := calls[0].IdempotencyKey()
+		if key == "" || owners[key] != "" || slices.ContainsFunc(calls, func(c call) bool { return c.IdempotencyKey() != key }) {
 			t.Fatalf("%s has the idempotency key %q, which is empty, changes, or is that of %q", message, key, owners[key])
 		}
 		owners[key] = message
@@ -279,7 +275,7 @@ func wantNumbers(t testing.TB, calls []call, want ...int) {
 	t.Helper()
 	var got []int
 	for _, c := range calls {
-		got = append(got, c.n())
+		got = append(got, numberOf(c))
 	}
 	if !slices.Equal(got, want) {
 		t.Fatalf("the calls were for %v, not %v", got, want)

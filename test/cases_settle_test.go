@@ -65,11 +65,11 @@ func TestThrottleIsWaitedOutWithoutAnAttempt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
-			r.api.answer(func(w http.ResponseWriter, c call) {
-				if len(r.api.calls()) > 1 {
+			r.api.Answer(func(w http.ResponseWriter, c call) {
+				if len(r.api.Calls()) > 1 {
 					return
 				}
-				if header, _ := hint(c.at); header != "" {
+				if header, _ := hint(c.At); header != "" {
 					w.Header().Set("Retry-After", header)
 				}
 				w.WriteHeader(http.StatusTooManyRequests)
@@ -78,8 +78,8 @@ func TestThrottleIsWaitedOutWithoutAnAttempt(t *testing.T) {
 			r.publish("jobs.r.a", 1)
 			w.awaitOutcomes(1, 0, 0)
 			calls := r.api.settleAt("/", 2)
-			if _, until := hint(calls[0].at); calls[1].at.Before(until) {
-				t.Errorf("the second call came %v too soon", until.Sub(calls[1].at))
+			if _, until := hint(calls[0].At); calls[1].At.Before(until) {
+				t.Errorf("the second call came %v too soon", until.Sub(calls[1].At))
 			}
 		})
 	}
@@ -97,7 +97,7 @@ func TestBackoffStaysAtItsCap(t *testing.T) {
 	}
 	calls := r.api.settleAt("/", 80)
 	for i := 10; i < len(calls); i++ {
-		if gap := calls[i].at.Sub(calls[i-1].at); gap < 20*time.Millisecond {
+		if gap := calls[i].At.Sub(calls[i-1].At); gap < 20*time.Millisecond {
 			t.Fatalf("call %d came after only %v", i+1, gap)
 		}
 	}
@@ -111,9 +111,9 @@ func TestRateSetSlowsAndSpeedsWhatWaits(t *testing.T) {
 	r.api.await(5)
 	w.run("rate", "set", "r", "1/minute")
 	time.Sleep(lateness)
-	sent := len(r.api.calls())
+	sent := len(r.api.Calls())
 	time.Sleep(2 * time.Second)
-	if more := len(r.api.calls()) - sent; more > 0 {
+	if more := len(r.api.Calls()) - sent; more > 0 {
 		t.Errorf("%d calls at 1/minute, though calls had just been made", more)
 	}
 	w.run("rate", "set", "r", "20/s")
@@ -147,8 +147,8 @@ func TestWarmupStartsAtAThirdOfTheRate(t *testing.T) {
 	r.publish("jobs.r.a", 6)
 	calls := r.api.awaitTo("/", 6)
 	for i, wait := range []int{0, 1370, 1120, 870, 620, 495} {
-		if due = due.Add(time.Duration(wait) * time.Millisecond); calls[i].at.Before(due) {
-			t.Errorf("call %d came %v too soon", i+1, due.Sub(calls[i].at))
+		if due = due.Add(time.Duration(wait) * time.Millisecond); calls[i].At.Before(due) {
+			t.Errorf("call %d came %v too soon", i+1, due.Sub(calls[i].At))
 		}
 	}
 }
@@ -212,7 +212,7 @@ func TestDeliveryResumesAfterEachRestartOfNATS(t *testing.T) {
 	r.publish("jobs.r.a", 50)
 	w := r.start(routeOn("r", limits("leaky_bucket 10/s")))
 	for range 2 {
-		r.api.await(len(r.api.calls()) + 5)
+		r.api.await(len(r.api.Calls()) + 5)
 		r.nats.Stop()
 		w.awaitReady(false)
 		r.nats.Resume()

@@ -59,9 +59,9 @@ func TestWhatRetentionRemovesIsCounted(t *testing.T) {
 			w.run("rate", "set", "r", "5000/s")
 			r.awaitAcked()
 			w.until("each message is delivered or counted", func() bool {
-				return len(r.api.calls())+int(w.metric("shaper_lost_messages_total")) == 1000
+				return len(r.api.Calls())+int(w.metric("shaper_lost_messages_total")) == 1000
 			})
-			if len(r.api.calls()) == 1000 {
+			if len(r.api.Calls()) == 1000 {
 				t.Error("retention removed nothing")
 			}
 		})

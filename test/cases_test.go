@@ -36,7 +36,7 @@ func TestRetriesAreCharged(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.api.answerByTry(func(c call, try int) int {
-		if c.n()%2 == 0 && try == 1 {
+		if numberOf(c)%2 == 0 && try == 1 {
 			return 500
 		}
 		return 200
@@ -58,7 +58,7 @@ func TestQuietEarnsALeakyBucketNoBurst(t *testing.T) {
 	r.publish("jobs.r.late", 15)
 	calls := r.api.awaitTo("/r/late", 15)
 	wantBucket(t, calls, 1, 100*time.Millisecond)
-	if took := calls[1].at.Sub(start); took < 98*time.Millisecond {
+	if took := calls[1].At.Sub(start); took < 98*time.Millisecond {
 		t.Errorf("two calls came within %v of publishing", took)
 	}
 }
@@ -68,7 +68,7 @@ func TestSlidingWindowHasNoEdge(t *testing.T) {
 	r := newRig(t)
 	r.start(routeOn("r", limits("sliding_window 5/2s")))
 	r.publish("jobs.r.a", 1)
-	time.Sleep(time.Until(r.api.await(1)[0].at.Add(1900 * time.Millisecond)))
+	time.Sleep(time.Until(r.api.await(1)[0].At.Add(1900 * time.Millisecond)))
 	r.publish("jobs.r.b", 10)
 	wantWindow(t, r.api.awaitTo("/", 11), 5, 2*time.Second)
 }
@@ -87,7 +87,7 @@ func TestKeyedAndOverallLimitsBothHold(t *testing.T) {
 		own := r.api.to(user)
 		wantWindow(t, own, 2, time.Second)
 		// A user that is held by its own limit leaves the overall one to the others.
-		if !own[0].at.Before(calls[10].at) {
+		if !own[0].At.Before(calls[10].At) {
 			t.Errorf("%s had none of the first ten calls", user)
 		}
 	}
@@ -102,7 +102,7 @@ func TestRoutesShareOneBudget(t *testing.T) {
 	calls := r.api.awaitTo("/", 40)
 	wantEachOnce(t, calls, 40)
 	wantBucket(t, calls, 1, 100*time.Millisecond)
-	if !r.api.to("/r")[5].at.Before(calls[20].at) || !r.api.to("/s")[5].at.Before(calls[20].at) {
+	if !r.api.to("/r")[5].At.Before(calls[20].At) || !r.api.to("/s")[5].At.Before(calls[20].At) {
 		t.Error("the routes did not take turns")
 	}
 }
@@ -146,7 +146,7 @@ func TestFailureHoldsOnlyItsOwnOrderedLine(t *testing.T) {
 	r := newRig(t)
 	var inFlight atomic.Int32
 	r.api.answerByTry(func(c call, try int) int {
-		if c.path != "/r/a" {
+		if c.Path != "/r/a" {
 			return 200
 		}
 		if inFlight.Add(1) > 1 {
@@ -154,10 +154,10 @@ func TestFailureHoldsOnlyItsOwnOrderedLine(t *testing.T) {
 		}
 		defer inFlight.Add(-1)
 		time.Sleep(20 * time.Millisecond)
-		if c.n() == 1 && try == 2 {
+		if numberOf(c) == 1 && try == 2 {
 			r.api.awaitTo("/r/b", 5)
 		}
-		if c.n() == 1 && try <= 2 {
+		if numberOf(c) == 1 && try <= 2 {
 			return 500
 		}
 		return 200
@@ -173,8 +173,8 @@ func TestFailureHoldsOnlyItsOwnOrderedLine(t *testing.T) {
 func TestBackoffHoldsNoOtherKey(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.api.answer(func(w http.ResponseWriter, c call) {
-		if c.path == "/r/a" {
+	r.api.Answer(func(w http.ResponseWriter, c call) {
+		if c.Path == "/r/a" {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})

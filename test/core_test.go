@@ -67,10 +67,10 @@ func TestShutdownSendsCoreMessagesAndDeadLettersTheRest(t *testing.T) {
 	w.run("dlq", "replay")
 	w.run("rate", "set", "r", "1000/s")
 	w.start().awaitOutcomes(letters, 0, 0)
-	if messages := len(byMessage(r.api.calls())); messages != 200 {
+	if messages := len(byMessage(r.api.Calls())); messages != 200 {
 		t.Errorf("%d messages arrived", messages)
 	}
-	wantStableKeys(t, r.api.calls())
+	wantStableKeys(t, r.api.Calls())
 }
 
 func TestReloadsLoseNoCoreMessage(t *testing.T) {
@@ -103,9 +103,11 @@ func TestReloadsLoseNoCoreMessage(t *testing.T) {
 	r.reload(w, strings.Replace(coreRoute("r", ordered), `"live.r.>"`, `"live.r.*", "live.more.>"`, 1))
 	close(done)
 	count := <-published
-	w.until("the last message arrives", func() bool { return slices.ContainsFunc(r.api.calls(), func(c call) bool { return c.n() == count }) })
-	wantEachOnce(t, r.api.calls(), count)
-	wantRising(t, r.api.calls()[:inOrder], inOrder)
+	w.until("the last message arrives", func() bool {
+		return slices.ContainsFunc(r.api.Calls(), func(c call) bool { return numberOf(c) == count })
+	})
+	wantEachOnce(t, r.api.Calls(), count)
+	wantRising(t, r.api.Calls()[:inOrder], inOrder)
 	w.awaitOutcomes(count, 0, 0)
 }
 

@@ -3,7 +3,6 @@
 package test
 
 import (
-	"bufio"
 	"net/http"
 	"os"
 	"regexp"
@@ -19,14 +18,9 @@ func TestDemoWatchServesWhatItPrintsAndCleansUp(t *testing.T) {
 	temp := t.TempDir()
 	demo := command("demo", "--watch")
 	demo.Env = append(demo.Env, "TMPDIR="+temp)
-	stdout, err := demo.StdoutPipe()
-	must(t, err)
-	must(t, demo.Start())
-	t.Cleanup(func() { _ = demo.Process.Kill() })
-	var printed string
-	for lines := bufio.NewScanner(stdout); !strings.Contains(printed, "Ctrl-C") && lines.Scan(); {
-		printed += lines.Text() + "\n"
-	}
+	process := startProcess(t, demo)
+	natstest.Until(t, "the demo to start", func() bool { return strings.Contains(process.Log(), "Ctrl-C") || !process.Running() })
+	printed := process.Log()
 	found := regexp.MustCompile(`(?s)Dashboard +(\S+).*shaper status -c (\S+)`).FindStringSubmatch(printed)
 	if found == nil {
 		t.Fatalf("it printed:\n%s", printed)
@@ -42,8 +36,10 @@ func TestDemoWatchServesWhatItPrintsAndCleansUp(t *testing.T) {
 		return len(regexp.MustCompile(`"delivered":[1-9]`).FindAll(status, -1)) == 3
 	})
 
-	must(t, demo.Process.Signal(syscall.SIGINT))
-	must(t, demo.Wait())
+	must(t, process.Signal(syscall.SIGINT))
+	if status, err := process.Wait(); status != 0 || err != nil {
+		t.Fatalf("the demo exited with %d: %v", status, err)
+	}
 	if left, _ := os.ReadDir(temp); len(left) > 0 {
 		t.Errorf("it left %v", left)
 	}

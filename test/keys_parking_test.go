@@ -38,10 +38,10 @@ func wantRising(t testing.TB, calls []call, count int) {
 	t.Helper()
 	most := 0
 	for i, c := range calls {
-		if c.n() > most+1 {
-			t.Fatalf("call %d to %s is for message %d, before any for %d", i+1, c.path, c.n(), most+1)
+		if numberOf(c) > most+1 {
+			t.Fatalf("call %d to %s is for message %d, before any for %d", i+1, c.Path, numberOf(c), most+1)
 		}
-		most = max(most, c.n())
+		most = max(most, numberOf(c))
 	}
 	if most != count {
 		t.Fatalf("the calls reached message %d of %d", most, count)
@@ -51,8 +51,8 @@ func wantRising(t testing.TB, calls []call, count int) {
 func TestParkedMessageKeepsAllThatItHad(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.api.answer(func(w http.ResponseWriter, c call) {
-		if strings.HasPrefix(c.path, "/r/a.") {
+	r.api.Answer(func(w http.ResponseWriter, c call) {
+		if strings.HasPrefix(c.Path, "/r/a.") {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
 	})
@@ -69,7 +69,7 @@ func TestParkedMessageKeepsAllThatItHad(t *testing.T) {
 
 	letter := r.awaitLetters(1, "retries_exhausted")[0]
 	second := r.api.settleAt("/r/a.deep", 2)[1]
-	if second.body != first.body || second.idempotencyKey() != first.idempotencyKey() || !slices.Equal(second.header["Trace"], first.header["Trace"]) {
+	if second.Body != first.Body || second.IdempotencyKey() != first.IdempotencyKey() || !slices.Equal(second.Header["Trace"], first.Header["Trace"]) {
 		t.Errorf("the call was %+v, and after parking %+v", first, second)
 	}
 	stream, err := r.js.Stream(t.Context(), "JOBS")
@@ -80,7 +80,7 @@ func TestParkedMessageKeepsAllThatItHad(t *testing.T) {
 		t.Errorf("it was published at %v, and its letter says %v", original.Time, published)
 	}
 	wantContains(t, fmt.Sprint(letter.Header), "Trace:[one two]", "Msg-Id:[mine]", "Shaper-Attempts:[2]",
-		"Shaper-Subject:[jobs.r.a.deep]", "Shaper-Key:[a]", "Shaper-Id:["+first.idempotencyKey()+"]")
+		"Shaper-Subject:[jobs.r.a.deep]", "Shaper-Key:[a]", "Shaper-Id:["+first.IdempotencyKey()+"]")
 }
 
 func TestParkedMessagesExpire(t *testing.T) {
@@ -111,7 +111,7 @@ func TestParkedMessagesOutliveCrashesAtRandomMoments(t *testing.T) {
 	var kills []time.Time
 	for crash := range crashes {
 		w.start()
-		r.api.await(len(r.api.calls()) + 1)
+		r.api.await(len(r.api.Calls()) + 1)
 		if crash == crashes-1 {
 			w.awaitParked()
 		}
@@ -129,11 +129,11 @@ func TestParkedMessagesOutliveCrashesAtRandomMoments(t *testing.T) {
 	for _, key := range "abcd" {
 		wantRising(t, r.api.to("/r/"+string(key)), each)
 	}
-	wantStableKeys(t, r.api.calls())
+	wantStableKeys(t, r.api.Calls())
 	for message, calls := range byMessage(r.api.to("/")) {
 		for _, c := range calls[:len(calls)-1] {
-			if !slices.ContainsFunc(kills, func(kill time.Time) bool { return kill.Sub(c.at).Abs() < 2*lateness }) {
-				t.Fatalf("%s was repeated, though its call at %v was near none of the crashes at %v", message, c.at, kills)
+			if !slices.ContainsFunc(kills, func(kill time.Time) bool { return kill.Sub(c.At).Abs() < 2*lateness }) {
+				t.Fatalf("%s was repeated, though its call at %v was near none of the crashes at %v", message, c.At, kills)
 			}
 		}
 	}
@@ -171,7 +171,7 @@ func TestNoRoomToParkLosesNothing(t *testing.T) {
 	w.until("status names the cause", func() bool { return strings.Contains(w.route("r").HeldBy, "park") })
 	w.run("rate", "set", "r", "20000/s")
 	w.awaitOutcomes(count+1, 0, 0)
-	wantEachOnce(t, r.api.calls(), count+1)
+	wantEachOnce(t, r.api.Calls(), count+1)
 }
 
 func TestLargestMessageGoesEverywhere(t *testing.T) {
@@ -179,7 +179,7 @@ func TestLargestMessageGoesEverywhere(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.api.answerByTry(func(c call, try int) int {
-		if c.path == "/r/a.large" && try == 1 {
+		if c.Path == "/r/a.large" && try == 1 {
 			return 400
 		}
 		return 200
@@ -197,10 +197,10 @@ func TestLargestMessageGoesEverywhere(t *testing.T) {
 	}
 	w.run("dlq", "replay")
 	calls := r.api.settleAt("/r/a.large", 2)
-	if calls[0].body != body || calls[1].body != body {
+	if calls[0].Body != body || calls[1].Body != body {
 		t.Error("a call's body differs")
 	}
-	if calls[0].idempotencyKey() == calls[1].idempotencyKey() {
+	if calls[0].IdempotencyKey() == calls[1].IdempotencyKey() {
 		t.Error("a rejected message was replayed with the same idempotency key")
 	}
 	r.awaitNothingParked()
@@ -236,8 +236,8 @@ func TestKeyPassesAnothersTrouble(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
-			r.api.answer(func(w http.ResponseWriter, c call) {
-				if c.path == "/r/a" {
+			r.api.Answer(func(w http.ResponseWriter, c call) {
+				if c.Path == "/r/a" {
 					answer(w, t.Context().Done())
 				}
 			})

@@ -58,7 +58,7 @@ func TestLinesTakeTurns(t *testing.T) {
 	w.awaitMetric(3, "shaper_lines")
 	w.run("resume", "r")
 	for round := range slices.Chunk(r.api.await(90)[:60], 3) {
-		wantNumbers(t, round, round[0].n(), round[0].n(), round[0].n())
+		wantNumbers(t, round, numberOf(round[0]), numberOf(round[0]), numberOf(round[0]))
 	}
 }
 
@@ -89,7 +89,7 @@ func TestHigherRouteGoesFirstAtASharedLimit(t *testing.T) {
 	w.awaitMetric(40, "shaper_received_messages_total")
 	r.reload(w, file("20/s"))
 	// The lower route rightly has the turns in which the higher one is still connecting.
-	if high, low := r.api.awaitTo("/high", 20), r.api.awaitTo("/low", 20); low[10].at.Before(high[19].at) {
+	if high, low := r.api.awaitTo("/high", 20), r.api.awaitTo("/low", 20); low[10].At.Before(high[19].At) {
 		t.Error("the lower route did not wait")
 	}
 }
@@ -155,8 +155,8 @@ func TestFullDeadLettersStopOnlyLinesThatNeedThem(t *testing.T) {
 	t.Parallel()
 	const bad = 2 * overWindow
 	r := newRig(t)
-	r.api.answer(func(w http.ResponseWriter, c call) {
-		if c.path == "/r/bad" {
+	r.api.Answer(func(w http.ResponseWriter, c call) {
+		if c.Path == "/r/bad" {
 			w.WriteHeader(http.StatusBadRequest)
 		}
 	})
@@ -192,8 +192,8 @@ func TestBatchesKeepToTheirLineAndIsolateABadMessage(t *testing.T) {
 	skipIfShort(t)
 	t.Parallel()
 	r := newRig(t)
-	r.api.answer(func(w http.ResponseWriter, c call) {
-		if c.path == "/r/a" && strings.Contains(c.body, `{"n":7}`) {
+	r.api.Answer(func(w http.ResponseWriter, c call) {
+		if c.Path == "/r/a" && strings.Contains(c.Body, `{"n":7}`) {
 			w.WriteHeader(http.StatusBadRequest)
 		}
 	})
@@ -203,7 +203,7 @@ func TestBatchesKeepToTheirLineAndIsolateABadMessage(t *testing.T) {
 	wantContains(t, string(r.awaitLetters(1, "rejected")[0].Data), `{"n":7}`)
 	calls, sent := r.api.to("/r/b"), 0
 	for _, c := range calls {
-		sent += strings.Count(c.body, "{")
+		sent += strings.Count(c.Body, "{")
 	}
 	if sent != overWindow || len(calls) > overWindow/50 {
 		t.Errorf("b's messages went as %d in %d calls", sent, len(calls))

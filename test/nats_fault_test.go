@@ -143,10 +143,10 @@ func TestDeletedParkedMessagesAreReported(t *testing.T) {
 	w.awaitTrouble("parked messages have been deleted")
 	r.put("jobs.a.x", "last")
 	natstest.Until(t, "the line to go on", func() bool {
-		return slices.ContainsFunc(r.api.calls(), func(c call) bool { return c.body == "last" })
+		return slices.ContainsFunc(r.api.Calls(), func(c call) bool { return c.Body == "last" })
 	})
 	w.awaitMetric(0, "shaper_backlog")
-	calls := r.api.calls()
+	calls := r.api.Calls()
 	wantEachOnce(t, calls, len(calls))
 }
 
@@ -199,7 +199,7 @@ func TestRollingDeployKeepsTheLimitInForce(t *testing.T) {
 	calls := r.api.settleAt("/a/", 200)
 	wantEachOnce(t, calls, 200)
 	wantBucket(t, calls, 1, 25*time.Millisecond)
-	wantBucket(t, slices.DeleteFunc(calls, func(c call) bool { return c.header.Get("Version") == "old" }), 1, 50*time.Millisecond)
+	wantBucket(t, slices.DeleteFunc(calls, func(c call) bool { return c.Header.Get("Version") == "old" }), 1, 50*time.Millisecond)
 	wantEachOnce(t, r.api.to("/added/"), 5)
 }
 
@@ -225,7 +225,7 @@ func TestCoreRouteIsHandedOverWhole(t *testing.T) {
 	first.signal(syscall.SIGTERM)
 	natstest.Until(t, "the second worker", func() bool {
 		send()
-		return slices.ContainsFunc(r.api.calls(), func(c call) bool { return c.header.Get("Worker") == "second" })
+		return slices.ContainsFunc(r.api.Calls(), func(c call) bool { return c.Header.Get("Worker") == "second" })
 	})
 	if status := first.wait(); status != 0 {
 		t.Errorf("the first worker exited with %d", status)

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // A stalled machine can bunch only the calls that are in flight. With fewer of those than nginx's
@@ -48,17 +49,9 @@ func startNginx(t *testing.T) (url, log string) {
 			t.Skip("nginx is not installed; on Debian, install nginx-light")
 		}
 	}
-	dir, port := t.TempDir(), natstest.FreePort(t)
+	dir, port := t.TempDir(), testkit.Port(t)
 	must(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, nginxConfig, nginxRate, port, nginxBurst), 0o600))
-	var output strings.Builder
-	nginx := exec.CommandContext(t.Context(), program, "-p", dir, "-c", "nginx.conf", "-e", "stderr")
-	nginx.Stderr = &output
-	must(t, nginx.Start())
-	t.Cleanup(func() {
-		if _ = nginx.Wait(); t.Failed() {
-			t.Logf("nginx said: %.2000s", output.String())
-		}
-	})
+	startProcess(t, testkit.Command(program, "-p", dir, "-c", "nginx.conf", "-e", "stderr"))
 	return fmt.Sprint("http://127.0.0.1:", port), filepath.Join(dir, "access.log")
 }
 

@@ -12,8 +12,8 @@ func TestReloadsOfEveryKindSpareOtherRoutes(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	// A restart of the bystander would wait for its call, or cut it off and repeat it.
-	r.api.answer(func(_ http.ResponseWriter, c call) {
-		if strings.HasPrefix(c.path, "/bystander") {
+	r.api.Answer(func(_ http.ResponseWriter, c call) {
+		if strings.HasPrefix(c.Path, "/bystander") {
 			<-t.Context().Done()
 		}
 	})
@@ -34,7 +34,7 @@ func TestReloadsOfEveryKindSpareOtherRoutes(t *testing.T) {
 	} {
 		r.reload(w, routes+bystander)
 		if routes != "" {
-			r.api.await(len(r.api.calls()) + 5)
+			r.api.await(len(r.api.Calls()) + 5)
 		}
 	}
 	r.publish("jobs.more.a", 1)
@@ -50,8 +50,8 @@ func TestReloadsOfEveryKindSpareOtherRoutes(t *testing.T) {
 func TestLimitIsAddedWhileACallHangs(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.api.answer(func(_ http.ResponseWriter, c call) {
-		if c.path == "/r/a" {
+	r.api.Answer(func(_ http.ResponseWriter, c call) {
+		if c.Path == "/r/a" {
 			<-t.Context().Done()
 		}
 	})
@@ -67,8 +67,8 @@ func TestLimitIsAddedWhileACallHangs(t *testing.T) {
 func TestChangedSinkEndsEveryBackoff(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.api.answer(func(w http.ResponseWriter, c call) {
-		if c.header.Get("Authorization") == "" {
+	r.api.Answer(func(w http.ResponseWriter, c call) {
+		if c.Header.Get("Authorization") == "" {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	})
@@ -146,7 +146,7 @@ func TestRateForATimeAndAKeyLapses(t *testing.T) {
 	w.start()
 	time.Sleep(time.Until(lapsed) + time.Second)
 	calls := r.api.to("/r/a")
-	if late := calls[len(calls)-1].at.Sub(lapsed); late > lateness {
+	if late := calls[len(calls)-1].At.Sub(lapsed); late > lateness {
 		t.Errorf("a call came %v after the rate had lapsed", late)
 	}
 	wantBucket(t, calls, 1, 20*time.Millisecond)
@@ -174,9 +174,9 @@ func TestReplayNeitherOverflowsNorExpiresNorReachesOtherRoutes(t *testing.T) {
 	w.awaitOutcomes(10, 0, 10)
 	w.run("dlq", "replay")
 	w.awaitOutcomes(20, 0, 10)
-	wantEachOnce(t, r.api.calls(), 20)
+	wantEachOnce(t, r.api.Calls(), 20)
 	wantBucket(t, r.api.to("/r/"), 1, 50*time.Millisecond)
-	wantStableKeys(t, r.api.calls())
+	wantStableKeys(t, r.api.Calls())
 }
 
 func TestBacklogTakesNoMemory(t *testing.T) {

@@ -18,7 +18,7 @@ func TestResultsTellEveryOutcome(t *testing.T) {
 	results, err := r.nc.SubscribeSync("results.*")
 	must(t, err)
 	answers := map[string]canned{"/ok": can(201, "made"), "/rejected": can(400, "no"), "/dropped": can(410, "gone"), "/failing": can(500, "oops")}
-	r.api.answer(func(w http.ResponseWriter, c call) { answers[c.path].write(w, c) })
+	r.api.Answer(func(w http.ResponseWriter, c call) { answers[c.Path].write(w, c) })
 	want := map[string]string{
 		"ok": "delivered,,201,made", "rejected": "dead_lettered,rejected,400,no", "dropped": "dropped,rejected,410,gone",
 		"failing": "dead_lettered,retries_exhausted,500,oops", "unusable": "dead_lettered,bad_message,,",
@@ -45,7 +45,7 @@ func TestResultsTellEveryOutcome(t *testing.T) {
 			t.Errorf("%s: got %q with %v, want %q", key, got, m.Header, want[key])
 		}
 		delete(want, key)
-		if get("Shaper-Status") != "" && r.api.countWhere(func(c call) bool { return c.idempotencyKey() == get("Shaper-Id") }) == 0 {
+		if get("Shaper-Status") != "" && r.api.countWhere(func(c call) bool { return c.IdempotencyKey() == get("Shaper-Id") }) == 0 {
 			t.Errorf("%s: Shaper-Id %q is no call's idempotency key", key, get("Shaper-Id"))
 		}
 	}
@@ -65,7 +65,7 @@ func TestResultThatCannotBePublishedRepeatsNoCall(t *testing.T) {
 	w.stop()
 	r.publish("jobs.last.a", 1)
 	w.start().awaitOutcomes(1, 0, 0)
-	if n := len(r.api.calls()); n != 11 {
+	if n := len(r.api.Calls()); n != 11 {
 		t.Errorf("%d calls for 11 messages", n)
 	}
 }
@@ -77,8 +77,8 @@ func TestEchoedSecretsGoNoFurther(t *testing.T) {
 	must(t, err)
 	letters, err := r.nc.SubscribeSync("shaper.dead.jobs")
 	must(t, err)
-	r.api.answer(func(w http.ResponseWriter, c call) {
-		can(400, fmt.Sprint("echo ", c.path, " ", c.header.Get("Authorization"), " ", c.body)).write(w, c)
+	r.api.Answer(func(w http.ResponseWriter, c call) {
+		can(400, fmt.Sprint("echo ", c.Path, " ", c.Header.Get("Authorization"), " ", c.Body)).write(w, c)
 	})
 	w := newWorker(t, r.file("[log]\nlevel = 'debug'\n"+strings.Replace(jobsRoute("100/s"), "/jobs", "/${HOOK}", 1)+
 		"headers.Authorization = 'Bearer ${TOKEN}'\njson.model = '${MODEL}'\nresults = 'results'\n"))

@@ -35,7 +35,7 @@ func (w *worker) awaitRouteState(state shaper.State) {
 
 // refuse gives this answer to the calls that match, and 200 to the others.
 func (a *api) refuse(answer canned, matches func(call) bool) {
-	a.answer(func(w http.ResponseWriter, c call) {
+	a.Answer(func(w http.ResponseWriter, c call) {
 		if matches(c) {
 			answer.write(w, c)
 		}
@@ -43,12 +43,12 @@ func (a *api) refuse(answer canned, matches func(call) bool) {
 }
 
 func (a *api) countWhere(matches func(call) bool) int {
-	return len(slices.DeleteFunc(a.calls(), func(c call) bool { return !matches(c) }))
+	return len(slices.DeleteFunc(a.Calls(), func(c call) bool { return !matches(c) }))
 }
 
-func toPath(path string) func(call) bool { return func(c call) bool { return c.path == path } }
+func toPath(path string) func(call) bool { return func(c call) bool { return c.Path == path } }
 func withBody(part string) func(call) bool {
-	return func(c call) bool { return strings.Contains(c.body, part) }
+	return func(c call) bool { return strings.Contains(c.Body, part) }
 }
 
 func TestLongPauseOutlastsARestart(t *testing.T) {
@@ -93,7 +93,7 @@ func TestAbsurdHintsNeitherSpinNorStall(t *testing.T) {
 	for path, hint := range hints {
 		// The API refuses for a set time, so a slow machine makes fewer calls, never more.
 		until := time.Now().Add(400 * time.Millisecond)
-		r.api.refuse(can(429, "", "Retry-After: "+hint), func(c call) bool { return c.at.Before(until) })
+		r.api.refuse(can(429, "", "Retry-After: "+hint), func(c call) bool { return c.At.Before(until) })
 		r.publish("jobs."+path[1:], 1)
 		delivered++
 		w.awaitOutcomes(delivered, 0, 0)
@@ -111,7 +111,7 @@ func TestThreeThrottledLinesPauseTheRoute(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	w := r.start(tenantRoute("100/s"))
-	r.api.refuse(can(429, "", "Retry-After: 3600"), func(c call) bool { return c.path != "/free" })
+	r.api.refuse(can(429, "", "Retry-After: 3600"), func(c call) bool { return c.Path != "/free" })
 	throttled := uint64(0)
 	throttle := func(keys ...string) {
 		for _, key := range keys {
@@ -187,7 +187,7 @@ func TestOneTenantsRevokedTokenHoldsOnlyItsBacklog(t *testing.T) {
 func TestManyRevokedTenantsDoNotHoldABusySoundOne(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.api.refuse(can(401, ""), func(c call) bool { return c.path != "/sound" })
+	r.api.refuse(can(401, ""), func(c call) bool { return c.Path != "/sound" })
 	r.flood(300, "jobs.sound")
 	w := r.start(tenantRoute("200/s"))
 	r.api.await(1)
@@ -220,24 +220,24 @@ func TestRouteOutageProbesAndRecoversWithNoBurst(t *testing.T) {
 	wantSpacing := func(from time.Time, calls []call, gap time.Duration) {
 		t.Helper()
 		for i, c := range calls {
-			if took := c.at.Sub(from); took < time.Duration(i-4)*gap {
+			if took := c.At.Sub(from); took < time.Duration(i-4)*gap {
 				t.Fatalf("call %d came after %v, with %v due between calls", i+1, took, gap)
 			}
 		}
 	}
-	from, before := time.Now(), len(r.api.calls())
+	from, before := time.Now(), len(r.api.Calls())
 	wantSpacing(from, r.api.await(before + 10)[before:], backoff*3/4)
 
-	from, before = time.Now(), len(r.api.calls())
+	from, before = time.Now(), len(r.api.Calls())
 	r.api.inTurn(can(200, ""))
 	w.awaitOutcomes(50, 0, 0)
-	wantSpacing(from, r.api.calls()[before:], interval)
+	wantSpacing(from, r.api.Calls()[before:], interval)
 }
 
 func TestReloadThatChangesTheSinkEndsAnOutage(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.api.refuse(can(401, ""), func(c call) bool { return c.header.Get("Authorization") != "new-token" })
+	r.api.refuse(can(401, ""), func(c call) bool { return c.Header.Get("Authorization") != "new-token" })
 	r.publish("jobs.a", 10)
 	// The first probe would come after 22 to 30 s.
 	rule := "rule = [{ status = [401], outcome = 'outage' }]\n"
@@ -246,7 +246,7 @@ func TestReloadThatChangesTheSinkEndsAnOutage(t *testing.T) {
 	w.start().awaitRouteState(shaper.StateOutage)
 	w.write("token", "new-token")
 	w.awaitOutcomes(10, 0, 0)
-	if calls := r.api.calls(); calls[len(calls)-10].at.Sub(calls[0].at) > 22*time.Second {
+	if calls := r.api.Calls(); calls[len(calls)-10].At.Sub(calls[0].At) > 22*time.Second {
 		t.Error("it waited for a probe")
 	}
 }
@@ -264,7 +264,7 @@ func TestBatchesAreChargedByCostAndHalved(t *testing.T) {
 		w := r.start(quota("rate = '3/h'") + batch)
 		w.awaitDelivered(24)
 		w.awaitRouteState(shaper.StatePacing)
-		if calls := r.api.calls(); len(calls) != 3 || !slices.ContainsFunc(calls, withBody(`{"inputs":[{"n":1},{"n":2},`)) {
+		if calls := r.api.Calls(); len(calls) != 3 || !slices.ContainsFunc(calls, withBody(`{"inputs":[{"n":1},{"n":2},`)) {
 			t.Errorf("the calls are %v", calls)
 		}
 	})
@@ -275,7 +275,7 @@ func TestBatchesAreChargedByCostAndHalved(t *testing.T) {
 		w := r.start(quota("rate = '32/h'\ncost = 2") + batch)
 		w.awaitDelivered(16)
 		w.awaitRouteState(shaper.StatePacing)
-		if n := len(r.api.calls()); n != 2 {
+		if n := len(r.api.Calls()); n != 2 {
 			t.Errorf("%d calls, want 2", n)
 		}
 	})
@@ -286,8 +286,8 @@ func TestBatchesAreChargedByCostAndHalved(t *testing.T) {
 		r.publish("jobs.a", 8)
 		r.start(jobsRoute("1000/s")+batch).awaitOutcomes(7, 0, 1)
 		// 8; 4 and 4; 2 and 2; 1 and 1.
-		if n := len(r.api.calls()); n != 7 || r.api.countWhere(withBody(`[{"n":6}]`)) != 1 {
-			t.Errorf("the calls are %v", r.api.calls())
+		if n := len(r.api.Calls()); n != 7 || r.api.countWhere(withBody(`[{"n":6}]`)) != 1 {
+			t.Errorf("the calls are %v", r.api.Calls())
 		}
 	})
 }
@@ -298,7 +298,7 @@ func TestOAuth2TokenIsReplacedAndItsLackIsAnOutage(t *testing.T) {
 	issuer.inTurn(can(503, ""))
 	var valid atomic.Value
 	valid.Store("Bearer first-token")
-	r.api.refuse(can(401, ""), func(c call) bool { return c.header.Get("Authorization") != valid.Load() })
+	r.api.refuse(can(401, ""), func(c call) bool { return c.Header.Get("Authorization") != valid.Load() })
 	issue := func(token string) {
 		issuer.inTurn(can(200, `{"access_token":"`+token+`","token_type":"bearer","expires_in":3600}`, "Content-Type: application/json"))
 	}
@@ -307,7 +307,7 @@ func TestOAuth2TokenIsReplacedAndItsLackIsAnOutage(t *testing.T) {
 	w.awaitRouteState(shaper.StateOutage)
 	issue("first-token")
 	w.awaitOutcomes(10, 0, 0)
-	if n := len(r.api.calls()); n != 10 {
+	if n := len(r.api.Calls()); n != 10 {
 		t.Errorf("%d calls for 10 messages", n)
 	}
 	issue("second-token")

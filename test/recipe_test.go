@@ -166,7 +166,7 @@ func (a *api) inTurn(answers ...canned) {
 	for _, answer := range answers {
 		next <- answer
 	}
-	a.answer(func(w http.ResponseWriter, c call) {
+	a.Answer(func(w http.ResponseWriter, c call) {
 		select {
 		case answer := <-next:
 			answer.write(w, c)
@@ -210,7 +210,7 @@ func startRecipe(t *testing.T, name string, a *api) (w *worker, recipe string) {
 	for _, match := range recipeVariable.FindAllStringSubmatch(recipe, -1) {
 		w.env = append(w.env, match[1]+"="+strings.ToLower(match[1]))
 	}
-	w.write("shaper.toml", recipeOrigin.ReplaceAllLiteralString(recipe, `url = "`+a.url)+"[route.retry]\nattempts = 1\nbackoff = '50ms'\n")
+	w.write("shaper.toml", recipeOrigin.ReplaceAllLiteralString(recipe, `url = "`+a.URL)+"[route.retry]\nattempts = 1\nbackoff = '50ms'\n")
 	return w.start(), recipe
 }
 
@@ -225,10 +225,10 @@ func (v vendor) try(t *testing.T, name string) {
 	w.awaitOutcomes(1, 0, 0)
 	calls := a.await(2)
 	v.checkRequest(t, calls[0], recipeOrigin.FindStringSubmatch(recipe)[1], example[2])
-	if gap := calls[1].at.Sub(calls[0].at); v.hinted && gap < vendorWait {
+	if gap := calls[1].At.Sub(calls[0].At); v.hinted && gap < vendorWait {
 		t.Errorf("asked to wait %v, it called again after %v", vendorWait, gap)
 	}
-	if first, again := calls[0].idempotencyKey(), calls[1].idempotencyKey(); first == "" || first != again {
+	if first, again := calls[0].IdempotencyKey(), calls[1].IdempotencyKey(); first == "" || first != again {
 		t.Errorf("the idempotency keys are %q and %q", first, again)
 	}
 
@@ -242,7 +242,7 @@ func (v vendor) try(t *testing.T, name string) {
 	}
 
 	// The last of these answers is given twice, so all have been judged by the time that it is.
-	before := len(a.calls())
+	before := len(a.Calls())
 	a.inTurn(v.revoked...)
 	publish(2)
 	a.await(before + len(v.revoked) + 1)
@@ -257,15 +257,15 @@ func (v vendor) try(t *testing.T, name string) {
 func (v vendor) checkRequest(t *testing.T, c call, origin, example string) {
 	t.Helper()
 	lower := func(url string) string { return os.Expand(url, strings.ToLower) }
-	if got := lower(origin) + c.path; got != lower(v.url) {
+	if got := lower(origin) + c.Path; got != lower(v.url) {
 		t.Errorf("the URL is %s, want %s", got, lower(v.url))
 	}
 	for _, header := range v.headers {
-		if name, want, _ := strings.Cut(header, ": "); c.header.Get(name) != want {
-			t.Errorf("%s is %q, want %q", name, c.header.Get(name), want)
+		if name, want, _ := strings.Cut(header, ": "); c.Header.Get(name) != want {
+			t.Errorf("%s is %q, want %q", name, c.Header.Get(name), want)
 		}
 	}
-	if want := cmp.Or(v.body, example); c.body != want {
-		t.Errorf("the body is %s, want %s", c.body, want)
+	if want := cmp.Or(v.body, example); c.Body != want {
+		t.Errorf("the body is %s, want %s", c.Body, want)
 	}
 }

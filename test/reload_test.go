@@ -84,7 +84,7 @@ func TestReloadFollowsASecret(t *testing.T) {
 	w.write("token", "second-secret\n")
 	w.awaitLog(logReloaded, 1)
 	r.publish("jobs.a", 1)
-	if got := r.api.await(1)[0].header.Get("Authorization"); got != "Bearer second-secret" {
+	if got := r.api.await(1)[0].Header.Get("Authorization"); got != "Bearer second-secret" {
 		t.Errorf("Authorization is %q", got)
 	}
 	if strings.Contains(w.log(), "-secret") {

@@ -66,7 +66,7 @@ func TestCrashLoopWastesLittleOfAQuotaAndNeverExceedsIt(t *testing.T) {
 	w := newWorker(t, r.file(routeOn("r", limits(fmt.Sprintf("sliding_window %d/day %s", quota, perKey), "leaky_bucket 300/s"))))
 	for range crashes {
 		w.start()
-		r.api.await(len(r.api.calls()) + 60)
+		r.api.await(len(r.api.Calls()) + 60)
 		w.kill()
 	}
 	w.start()
@@ -102,7 +102,7 @@ func TestCleanRestartRepeatsNothingAndKeepsOrderAndPace(t *testing.T) {
 		w.start()
 	}
 	r.awaitAcked()
-	wantEachOnce(t, r.api.calls(), 120)
+	wantEachOnce(t, r.api.Calls(), 120)
 	wantRising(t, r.api.to("/r/a"), 60)
 	wantBucket(t, r.api.to("/r/a"), 20, 50*time.Millisecond)
 }
@@ -141,7 +141,7 @@ func TestOverflowIsJudgedOnceAcrossRestarts(t *testing.T) {
 			// Those that had got in stay in, though a crash may leave two of them waiting for tomorrow.
 			r.api.awaitTo("/r/a", 198)
 			for _, letter := range r.awaitLetters(15, "overflow") {
-				if n := (call{body: string(letter.Data)}).n(); letter.Header.Get("Shaper-Subject") == "jobs.r.a" && n <= 200 {
+				if n := numberOf(call{Body: string(letter.Data)}); letter.Header.Get("Shaper-Subject") == "jobs.r.a" && n <= 200 {
 					t.Errorf("message %d overflowed after it had got in", n)
 				}
 			}

@@ -108,7 +108,7 @@ func TestRunStopsCleanlyWhileWaitingForNATS(t *testing.T) {
 // holdCalls makes the API answer nothing until release is called, or the test ends.
 func holdCalls(a *api) (release func()) {
 	released := make(chan struct{})
-	a.answer(func(http.ResponseWriter, call) {
+	a.Answer(func(http.ResponseWriter, call) {
 		select {
 		case <-released:
 		case <-a.t.Context().Done():
@@ -127,7 +127,7 @@ func TestSecondSignalEndsAtOnce(t *testing.T) {
 	w.signal(syscall.SIGTERM)
 	w.awaitLog("a second signal", 1)
 	natstest.Until(t, "the process to end", func() bool {
-		_ = w.process.Process.Signal(syscall.SIGTERM)
+		_ = w.process.Signal(syscall.SIGTERM)
 		return !w.running()
 	})
 	if status := w.wait(); status == 0 {
@@ -152,8 +152,8 @@ func TestEmbeddedServerOutlastsTheWorker(t *testing.T) {
 	// Had the server stopped before the ack, the first message would come again, ahead of this one.
 	w.run("publish", "jobs.a", "second")
 	w.start()
-	if calls := api.await(2); calls[1].body != "second" {
-		t.Errorf("the second call was %q", calls[1].body)
+	if calls := api.await(2); calls[1].Body != "second" {
+		t.Errorf("the second call was %q", calls[1].Body)
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // TestScripts runs testdata/script/*.txtar. Each script has a rig of its own, in these variables:
@@ -60,16 +61,16 @@ type rigKey struct{}
 
 func setUpScript(env *testscript.Env) error {
 	r := newRig(env.T().(scriptT).T)
-	r.api.answer(func(w http.ResponseWriter, c call) {
+	r.api.Answer(func(w http.ResponseWriter, c call) {
 		var status int
-		if _, err := fmt.Sscanf(c.path, "/status/%d", &status); err == nil {
+		if _, err := fmt.Sscanf(c.Path, "/status/%d", &status); err == nil {
 			w.WriteHeader(status)
 		}
 	})
-	admin := fmt.Sprint("127.0.0.1:", natstest.FreePort(r.t))
+	admin := fmt.Sprint("127.0.0.1:", testkit.Port(r.t))
 	env.Values[rigKey{}] = r
 	env.Setenv("PATH", filepath.Dir(binary)+string(os.PathListSeparator)+env.Getenv("PATH"))
-	env.Vars = append(env.Vars, raceOptions, "SERVER="+r.nats.ClientURL(), "API="+r.api.url, "ADMIN="+admin,
+	env.Vars = append(env.Vars, raceOptions, "SERVER="+r.nats.ClientURL(), "API="+r.api.URL, "ADMIN="+admin,
 		"SHAPER_ADMIN_LISTEN="+admin, "SHAPER_EMBEDDED_LISTEN=127.0.0.1:0")
 	return nil
 }
@@ -131,10 +132,10 @@ func calls(ts *testscript.TestScript, r *rig, args []string) {
 	var count int
 	_, err := fmt.Sscan(args[0], &count)
 	ts.Check(err)
-	poll(ts, func() (string, bool) { return fmt.Sprint(len(r.api.calls()), " calls"), len(r.api.calls()) >= count })
+	poll(ts, func() (string, bool) { return fmt.Sprint(len(r.api.Calls()), " calls"), len(r.api.Calls()) >= count })
 	var out strings.Builder
-	for _, c := range r.api.calls() {
-		fmt.Fprintln(&out, c.path, c.body)
+	for _, c := range r.api.Calls() {
+		fmt.Fprintln(&out, c.Path, c.Body)
 	}
 	_, _ = io.WriteString(ts.Stdout(), out.String())
 }

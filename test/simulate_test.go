@@ -116,8 +116,8 @@ func TestSimulateLeavesAStreamAsItWas(t *testing.T) {
 		must(t, err)
 		account, err := r.js.AccountInfo(t.Context())
 		must(t, err)
-		if info.State.Msgs != 99 || account.Streams != 2 || account.Consumers != 0 || len(r.api.calls()) > 0 {
-			t.Errorf("there are %d messages, %d streams, %d consumers and %d calls", info.State.Msgs, account.Streams, account.Consumers, len(r.api.calls()))
+		if info.State.Msgs != 99 || account.Streams != 2 || account.Consumers != 0 || len(r.api.Calls()) > 0 {
+			t.Errorf("there are %d messages, %d streams, %d consumers and %d calls", info.State.Msgs, account.Streams, account.Consumers, len(r.api.Calls()))
 		}
 	}
 }

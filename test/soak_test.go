@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -86,21 +85,20 @@ type soakBody struct {
 }
 
 // ServeHTTP fails every 50th message once, and rejects every 200th of the route "keys" until it is replayed.
-func (s *soak) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	now, bodies := time.Now(), make([]soakBody, 1)
-	var err error
-	if r.URL.Path == "/batch" {
-		err = json.NewDecoder(r.Body).Decode(&bodies)
-	} else {
-		err = json.NewDecoder(r.Body).Decode(&bodies[0])
+func (s *soak) answer(w http.ResponseWriter, c call) {
+	list := c.Body
+	if c.Path != "/batch" {
+		list = "[" + list + "]"
 	}
-	if err != nil {
-		return // the worker was killed in the middle of the call
+	var bodies []soakBody
+	if err := json.Unmarshal([]byte(list), &bodies); err != nil {
+		s.t.Errorf("a call has the body %q: %v", c.Body, err)
+		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if strings.HasPrefix(r.URL.Path, "/quota/") {
-		s.spent[r.URL.Path+now.Format(" at 2006-01-02 15:04")]++
+	if strings.HasPrefix(c.Path, "/quota/") {
+		s.spent[c.Path+c.At.Format(" at 2006-01-02 15:04")]++
 	}
 	if s.down.Load() {
 		w.WriteHeader(http.StatusServiceUnavailable)
@@ -109,16 +107,16 @@ func (s *soak) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	id := bodies[0].ID
 	s.messages[id].calls++
 	switch first := s.messages[id].calls == 1; {
-	case first && id%200 == 1 && strings.HasPrefix(r.URL.Path, "/keys/"):
+	case first && id%200 == 1 && strings.HasPrefix(c.Path, "/keys/"):
 		w.WriteHeader(http.StatusBadRequest)
 	case first && id%50 == 0:
 		w.WriteHeader(http.StatusInternalServerError)
 	default:
 		for _, body := range bodies {
-			m, key := &s.messages[body.ID], r.Header.Get("Idempotency-Key")
+			m, key := &s.messages[body.ID], c.Header.Get("Idempotency-Key")
 			// A batch can be made up differently the second time, and a rejected message gets a new key.
-			if m.accepted++; m.accepted > 1 && m.key != key && r.URL.Path != "/batch" && id%200 != 1 {
-				s.t.Errorf("message %d came to %s as %s, and again as %s", id, r.URL.Path, m.key, key)
+			if m.accepted++; m.accepted > 1 && m.key != key && c.Path != "/batch" && id%200 != 1 {
+				s.t.Errorf("message %d came to %s as %s, and again as %s", id, c.Path, m.key, key)
 			}
 			m.key = key
 		}
@@ -274,9 +272,8 @@ func TestSoak(t *testing.T) {
 		t.Skip("it needs -soak")
 	}
 	s := &soak{rig: newRig(t), spent: map[string]int{}}
-	receiver := httptest.NewServer(s) // the rig's own API would keep every call
-	t.Cleanup(receiver.Close)
-	s.api.url = receiver.URL
+	s.api.StopRecording()
+	s.api.Answer(s.answer)
 	rate := 20
 	w := s.start(soakRoutes(rate))
 	other := newWorker(t, s.file(soakRoutes(rate)))

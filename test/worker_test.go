@@ -11,11 +11,10 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // worker is a file in a folder of its own, and the process that runs it. It can be started again
@@ -28,9 +27,7 @@ type worker struct {
 	// with keep both listeners on free ports, whatever the file says.
 	env []string
 
-	process *exec.Cmd
-	ended   chan struct{}
-	logPath string
+	process *testkit.Process // the latest run
 }
 
 // newWorker writes the file, and starts nothing.
@@ -74,26 +71,22 @@ func (w *worker) run(args ...string) string {
 // launch starts the process, with a new log.
 func (w *worker) launch() *worker {
 	w.t.Helper()
-	log, err := os.CreateTemp(w.t.TempDir(), "log")
-	must(w.t, err)
-	defer log.Close()
-	process, ended := w.command("run"), make(chan struct{})
-	process.Stdout, process.Stderr = log, log
-	must(w.t, process.Start())
-	go func() {
-		_ = process.Wait()
-		close(ended)
-	}()
-	w.process, w.ended, w.logPath = process, ended, log.Name()
-	w.t.Cleanup(func() {
-		_ = process.Process.Kill()
-		<-ended
-		text, _ := os.ReadFile(log.Name())
-		if w.t.Failed() || strings.Contains(string(text), "DATA RACE") {
-			w.t.Errorf("the log of worker %d ends:\n%s", process.Process.Pid, text[max(len(text)-6000, 0):])
+	w.process = startProcess(w.t, w.command("run"))
+	return w
+}
+
+// startProcess runs cmd until the test ends, and shows the end of its log if the test fails.
+func startProcess(t *testing.T, cmd *exec.Cmd) *testkit.Process {
+	t.Helper()
+	process, err := testkit.StartProcess(cmd, filepath.Join(t.TempDir(), "log"))
+	must(t, err)
+	t.Cleanup(func() {
+		process.Kill()
+		if t.Failed() || strings.Contains(process.Log(), "DATA RACE") {
+			t.Errorf("the log of %v ends:\n%s", process, process.LogTail())
 		}
 	})
-	return w
+	return process
 }
 
 // start launches the process and waits until it is ready.
@@ -112,20 +105,13 @@ func (w *worker) until(what string, ok func() bool) {
 			return true
 		}
 		if !running {
-			w.t.Fatalf("the worker ended (%v) before %s", w.process.ProcessState, what)
+			w.t.Fatalf("the worker exited with %d before %s", w.wait(), what)
 		}
 		return false
 	})
 }
 
-func (w *worker) running() bool {
-	select {
-	case <-w.ended:
-		return false
-	default:
-		return true
-	}
-}
+func (w *worker) running() bool { return w.process.Running() }
 
 func (w *worker) awaitReady(ready bool) {
 	w.t.Helper()
@@ -182,10 +168,7 @@ func (w *worker) awaitMetric(want float64, name string, labels ...string) {
 }
 
 // log returns all that the process has written, to stderr and stdout.
-func (w *worker) log() string {
-	text, _ := os.ReadFile(w.logPath)
-	return string(text)
-}
+func (w *worker) log() string { return w.process.Log() }
 
 // awaitLog waits until the log holds text at least so many times.
 func (w *worker) awaitLog(text string, times int) {
@@ -195,27 +178,21 @@ func (w *worker) awaitLog(text string, times int) {
 
 func (w *worker) signal(signal os.Signal) {
 	w.t.Helper()
-	must(w.t, w.process.Process.Signal(signal))
+	must(w.t, w.process.Signal(signal))
 }
 
 // wait returns the exit status, which is -1 if a signal ended the process.
 func (w *worker) wait() int {
 	w.t.Helper()
-	select {
-	case <-w.ended:
-	case <-time.After(natstest.Patience):
-		w.t.Fatal("the worker did not end")
-	}
-	return w.process.ProcessState.ExitCode()
+	status, err := w.process.Wait()
+	must(w.t, err)
+	return status
 }
 
 // stop requires a clean stop.
 func (w *worker) stop() {
 	w.t.Helper()
-	w.signal(syscall.SIGTERM)
-	if status := w.wait(); status != 0 {
-		w.t.Fatalf("the worker exited with %d after SIGTERM", status)
-	}
+	must(w.t, w.process.Stop())
 }
 
 func (w *worker) kill() {

@@ -3,12 +3,13 @@ package natstest
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // BinaryVariable names the environment variable that holds the path of a nats-server to test
@@ -20,7 +21,7 @@ func StartWithFile(t testing.TB, lines string) *Server {
 	t.Helper()
 	dir := t.TempDir()
 	path := filepath.Join(dir, "nats.conf")
-	text := fmt.Appendf(nil, "listen: 127.0.0.1:%d\njetstream { store_dir: %q }\n%s\n", FreePort(t), dir, lines)
+	text := fmt.Appendf(nil, "listen: 127.0.0.1:%d\njetstream { store_dir: %q }\n%s\n", testkit.Port(t), dir, lines)
 	if err := os.WriteFile(path, text, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -45,11 +46,9 @@ func (s *Server) ClientURL() string {
 
 func (s *Server) startProcess() {
 	s.t.Helper()
-	process := exec.Command(s.binary, "-c", s.options.ConfigFile) //nolint:gosec // Whoever runs the tests names it.
-	if err := process.Start(); err != nil {
-		s.t.Fatal(err)
-	}
-	s.process = process
+	var err error
+	s.process, err = testkit.StartProcess(testkit.Command(s.binary, "-c", s.options.ConfigFile), s.options.ConfigFile+".log")
+	Must(s.t, err)
 	Until(s.t, s.binary+" to start", func() bool {
 		nc, err := nats.Connect(s.ClientURL())
 		nc.Close()
@@ -59,10 +58,10 @@ func (s *Server) startProcess() {
 
 func (s *Server) stopProcess() {
 	if s.process != nil {
-		if s.process.Process.Signal(os.Interrupt) != nil {
-			_ = s.process.Process.Kill() // Windows has no other way.
+		if s.process.Signal(os.Interrupt) == nil { // Windows has no such signal.
+			_, _ = s.process.Wait()
 		}
-		_ = s.process.Wait()
+		s.process.Kill()
 		s.process = nil
 	}
 }

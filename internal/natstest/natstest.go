@@ -7,13 +7,14 @@ import (
 	"net"
 	"net/url"
 	"os"
-	"os/exec"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // Patience bounds every wait in a test. It is long, because a slow machine is no fault.
@@ -27,7 +28,7 @@ type Server struct {
 	options *server.Options
 	// With BinaryVariable set, these stand in for the embedded Server.
 	binary  string
-	process *exec.Cmd
+	process *testkit.Process
 }
 
 // Start starts a server on a free port. Each change is applied to its options first.
@@ -40,7 +41,7 @@ func Start(t testing.TB, changes ...func(*server.Options)) *Server {
 		return StartWithFile(t, "")
 	}
 	s := &Server{t: t, options: &server.Options{
-		Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), NoSigs: true,
+		Host: "127.0.0.1", Port: testkit.Port(t), JetStream: true, StoreDir: t.TempDir(), NoSigs: true,
 	}}
 	for _, change := range changes {
 		change(s.options)
@@ -63,7 +64,7 @@ func StartClusterOf(t testing.TB, size int) []*Server {
 	var ports []int
 	var routes []*url.URL
 	for i := range size {
-		ports = append(ports, FreePort(t))
+		ports = append(ports, testkit.Port(t))
 		routes = append(routes, &url.URL{Scheme: "nats", Host: fmt.Sprint("127.0.0.1:", ports[i])})
 	}
 	var servers []*Server
@@ -147,13 +148,5 @@ func Until(t testing.TB, what string, ok func() bool) {
 	}
 }
 
-// FreePort returns a loopback port that was free a moment ago.
-func FreePort(t testing.TB) int {
-	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
-	return l.Addr().(*net.TCPAddr).Port
-}
+// FreePort is testkit.Port.
+func FreePort(t testing.TB) int { return testkit.Port(t) }

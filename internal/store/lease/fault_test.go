@@ -13,6 +13,7 @@ import (
 
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 const stream = "KV_SHAPER_LEASES"
@@ -39,11 +40,11 @@ func TestCutOffWorkerIsFencedAndRejoins(t *testing.T) {
 	x := f.start("a")
 	f.settle(1)
 	x.freeze(true)
-	x.proxy.hold(true)
+	x.proxy.Stall(testkit.Both)
 	y := f.start("a")
 	y.await("a", Run)
 
-	x.proxy.hold(false)
+	x.proxy.Mend()
 	x.await("a", Lost)
 	natstest.Until(t, "a new incarnation", func() bool { return x.Lease("a") == Lease{Role: Lost, Holder: "w1", Alive: true} })
 	if x.Valid() {
@@ -55,9 +56,18 @@ func TestCutOffWorkerIsFencedAndRejoins(t *testing.T) {
 
 func TestLoneWorkerKeepsItsLeases(t *testing.T) {
 	t.Parallel()
+	stall := func(d testkit.Direction) func(*worker, bool) {
+		return func(w *worker, on bool) {
+			if on {
+				w.proxy.Stall(d)
+			} else {
+				w.proxy.Mend()
+			}
+		}
+	}
 	for name, fault := range map[string]func(w *worker, on bool){
-		"stall":                         func(w *worker, on bool) { w.proxy.hold(on) },
-		"renewals that land unanswered": func(w *worker, on bool) { w.proxy.holdReplies.Store(on) },
+		"stall":                         stall(testkit.Both),
+		"renewals that land unanswered": stall(testkit.ToClient),
 		"server restart": func(w *worker, on bool) {
 			if on {
 				w.f.servers[0].Stop()
@@ -94,10 +104,10 @@ func TestOutageFencesNobody(t *testing.T) {
 	f.settle(1, 1)
 	f.servers[0].Stop()
 	time.Sleep(f.timing.term + f.timing.grace)
-	y.proxy.hold(true) // so that x is back first
+	y.proxy.Stall(testkit.Both) // so that x is back first
 	f.servers[0].Resume()
 	x.awaitValid(true)
-	y.proxy.hold(false)
+	y.proxy.Mend()
 	y.awaitValid(true)
 	x.undisturbed(2)
 	y.undisturbed(1)
@@ -129,11 +139,11 @@ func TestBucketRemoved(t *testing.T) {
 			f := newFleet(t, newTiming(200*time.Millisecond))
 			old := f.start("a")
 			f.settle(1)
-			old.proxy.hold(true)
+			old.proxy.Stall(testkit.Both)
 			must(t, remove(t.Context(), f.bucket()))
 			fresh := f.start("a")
 			fresh.await("a", Run)
-			old.proxy.hold(false)
+			old.proxy.Mend()
 			f.until("the old holder's loss", func() bool { return old.losses == 1 })
 
 			must(t, remove(t.Context(), f.bucket()))
@@ -215,7 +225,7 @@ func TestChurn(t *testing.T) {
 			f := newFleet(t, newTiming(40*time.Millisecond))
 			live := []*worker{f.start(files[0]), f.start(files[0]), f.start(files[0])}
 			heal := func(w *worker) {
-				w.proxy.hold(false)
+				w.proxy.Mend()
 				w.freeze(false)
 			}
 			for range 50 {
@@ -231,15 +241,15 @@ func TestChurn(t *testing.T) {
 					_ = w.Close(t.Context()) // It fails if the bucket has just been deleted.
 					live[i] = f.start(file)
 				case 2:
-					w.proxy.hold(true)
+					w.proxy.Stall(testkit.Both)
 				case 3:
-					w.proxy.holdReplies.Store(true)
+					w.proxy.Stall(testkit.ToClient)
 				case 4:
-					w.proxy.holdRequests.Store(true)
+					w.proxy.Stall(testkit.ToServer)
 				case 5:
 					w.freeze(true)
 				case 6:
-					w.proxy.cut()
+					w.proxy.Cut()
 				case 7:
 					if random.IntN(2) == 0 {
 						_ = f.space.JS.DeleteStream(t.Context(), stream) // It may not be back yet.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 var (
@@ -42,7 +43,7 @@ type fleet struct {
 type worker struct {
 	*Member
 	f     *fleet
-	proxy *proxy
+	proxy *testkit.Proxy
 
 	// Guarded by f.mu.
 	running map[string]bool
@@ -92,8 +93,8 @@ func (f *fleet) start(want string) *worker {
 	t := f.t
 	t.Helper()
 	n := len(f.workers)
-	w := &worker{f: f, running: map[string]bool{}, proxy: startProxy(t, f.servers[n%len(f.servers)].Addr().String())}
-	nc, err := nats.Connect(w.proxy.Addr().String(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond),
+	w := &worker{f: f, running: map[string]bool{}, proxy: testkit.StartProxy(t, f.servers[n%len(f.servers)].Addr().String())}
+	nc, err := nats.Connect(w.proxy.Addr(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond),
 		nats.ReconnectBufSize(-1), nats.IgnoreDiscoveredServers(), nats.CustomInboxPrefix("replies"), nats.Timeout(natstest.Patience))
 	must(t, err)
 	js, err := jetstream.New(nc)
@@ -126,7 +127,7 @@ func (f *fleet) start(want string) *worker {
 	})
 	t.Cleanup(func() {
 		group.Wait()
-		w.proxy.hold(false)
+		w.proxy.Mend()
 		w.kill()
 	})
 	return w
