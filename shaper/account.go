@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/journal"
 	"github.com/shaper/shaper/internal/timer"
@@ -15,7 +17,7 @@ import (
 type account struct {
 	owner   string
 	engine  *engine
-	ledger  *schedule.Ledger
+	ledger  *checkpoint.State
 	journal journalWriter
 	writes  context.Context
 	abort   context.CancelFunc
@@ -27,8 +29,8 @@ type account struct {
 }
 
 // openAccount restores a ledger, and puts limits in force.
-func openAccount(ctx context.Context, e *engine, s *stores, owner string, limits []schedule.Limit) (*account, error) {
-	a := &account{owner: owner, engine: e, ledger: schedule.NewLedger()}
+func openAccount(ctx context.Context, e *engine, s *stores, owner string, limits []budget.Limit) (*account, error) {
+	a := &account{owner: owner, engine: e, ledger: checkpoint.New()}
 	var err error
 	if a.journal, err = s.loadJournal(ctx, owner, a.ledger.Restore); err == nil {
 		err = a.ledger.Resume(limits, e.clock.now())
@@ -62,7 +64,7 @@ func (a *account) save(now schedule.Instant) {
 	}()
 }
 
-func (a *account) write(batch *schedule.Batch) error {
+func (a *account) write(batch *checkpoint.Batch) error {
 	if batch.Cut {
 		a.journal.Cut()
 	}

@@ -209,7 +209,7 @@ func (c *chaos) checkEmpty() {
 	r.engine.do(func(schedule.Instant) {
 		route := reflect.ValueOf(r.route).Elem()
 		paths := [][]string{
-			{"calls"}, {"connects"}, {"backlog"}, {"jammed"}, {"aside"}, {"ledger", "facts"},
+			{"calls"}, {"connects"}, {"backlog"}, {"jammed"}, {"aside"}, {"state", "Values", "live"},
 			{"gate", "waiting", "entries"}, {"saving", "waiting", "entries"},
 			{"lot", "records"}, {"lot", "count"}, {"lot", "lines"}, {"lot", "weight"}, {"lot", "transit"},
 			{"s", "ready", "entries"}, {"s", "sleepers", "entries"}, {"s", "expiries", "entries"}, {"s", "retries", "entries"},

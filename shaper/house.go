@@ -45,7 +45,7 @@ func (r *runner) everySecond(source SourceState, now schedule.Instant) {
 	r.route.SetLag(lag)
 	ledger := r.accounts[0].ledger
 	if source.Pending == 0 && !source.Full && source.Problem == "" && r.engine.allowed() {
-		ledger.CaughtUp(now - lag)
+		ledger.Budgets.CaughtUp(now - lag)
 	}
 	if !r.stopping {
 		ledger.SetMark(r.reader.Mark())

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/template"
@@ -138,8 +139,8 @@ func (p *plan) owner(l Limit) string {
 }
 
 // limits returns the route's limits, with the rates that operators have ordered.
-func (p *plan) limits(orders map[string]control.Orders, now time.Time) []schedule.Limit {
-	limits := make([]schedule.Limit, len(p.Limits))
+func (p *plan) limits(orders map[string]control.Orders, now time.Time) []budget.Limit {
+	limits := make([]budget.Limit, len(p.Limits))
 	for i, l := range p.Limits {
 		rates := slices.DeleteFunc(slices.Clone(orders[p.owner(l)].Rates), func(r control.Rate) bool {
 			return r.Limit != p.limitIDs[i] || r.Lapsed(now)
@@ -152,7 +153,7 @@ func (p *plan) limits(orders map[string]control.Orders, now time.Time) []schedul
 	return limits
 }
 
-func (l Limit) with(rates []control.Rate) schedule.Limit {
+func (l Limit) with(rates []control.Rate) budget.Limit {
 	overrides := map[string]Override{}
 	maps.Copy(overrides, l.Overrides)
 	for _, r := range rates {
@@ -164,14 +165,14 @@ func (l Limit) with(rates []control.Rate) schedule.Limit {
 		o.Rate = r.Rate
 		overrides[string(*r.Key)] = o
 	}
-	out := schedule.Limit{
+	out := budget.Limit{
 		Name: l.Name, Key: l.Key, Cost: l.Cost, Config: l.Config, Shared: l.Shared,
 		Overflows: l.overflow() != Wait, Drops: l.overflow() == Drop,
 	}
 	for _, key := range slices.Sorted(maps.Keys(overrides)) {
 		c, o := l.Config, overrides[key]
 		c.Rate, c.Burst, c.Capacity = cmp.Or(o.Rate, c.Rate), cmp.Or(o.Burst, c.Burst), cmp.Or(o.Capacity, c.Capacity)
-		out.Overrides = append(out.Overrides, schedule.Override{Key: []byte(key), Config: c})
+		out.Overrides = append(out.Overrides, budget.Override{Key: []byte(key), Config: c})
 	}
 	return out
 }

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/timer"
 )
@@ -65,9 +65,9 @@ func (w *Worker) launch(patience context.Context, s *slot, p *plan) {
 }
 
 // begin takes the route over from where NATS says it was left.
-func (w *Worker) begin(ctx context.Context, run *run, p *plan, limits []schedule.Limit, shared []*sharedAccount, left []Message) error {
+func (w *Worker) begin(ctx context.Context, run *run, p *plan, limits []budget.Limit, shared []*sharedAccount, left []Message) error {
 	r := run.runner
-	own, err := openAccount(ctx, w.engine, r.stores, p.leases[0], slices.DeleteFunc(limits, func(l schedule.Limit) bool { return l.Shared }))
+	own, err := openAccount(ctx, w.engine, r.stores, p.leases[0], slices.DeleteFunc(limits, func(l budget.Limit) bool { return l.Shared }))
 	if err != nil {
 		return err
 	}

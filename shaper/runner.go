@@ -10,6 +10,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/message"
@@ -151,11 +153,11 @@ func (r *runner) apply(s settings, o *outlet, now schedule.Instant) error {
 		old.release()
 		r.route.SinkChanged()
 	}
-	shared, next := map[string]*schedule.Ledger{}, 1
+	shared, next := map[string]*checkpoint.State{}, 1
 	for _, l := range policy.Limits {
 		if l.Shared {
 			shared[l.Name] = r.accounts[next].ledger
-			if err := shared[l.Name].SetLimits([]schedule.Limit{l}, now); err != nil {
+			if err := shared[l.Name].Budgets.SetLimits([]budget.Limit{l}, now); err != nil {
 				return err
 			}
 			next++

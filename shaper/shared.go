@@ -5,14 +5,14 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/store/control"
 )
 
 // sharedAccount is the account of a shared limit, which is open while any of its routes runs. It
 // belongs to the worker's mutex.
 type sharedAccount struct {
-	limit schedule.Limit
+	limit budget.Limit
 	// opened is closed once account or err is set.
 	opened  chan struct{}
 	account *account
@@ -28,7 +28,7 @@ func (s *sharedAccount) takes(l Limit) bool {
 	return s == nil || s.users > 0 && !s.lost && s.limit.Key == l.Key && s.limit.Cost == l.Cost
 }
 
-func (w *Worker) useShared(limits []schedule.Limit) (accounts []*sharedAccount) {
+func (w *Worker) useShared(limits []budget.Limit) (accounts []*sharedAccount) {
 	for _, l := range limits {
 		if !l.Shared {
 			continue
@@ -41,7 +41,7 @@ func (w *Worker) useShared(limits []schedule.Limit) (accounts []*sharedAccount) 
 				defer close(s.opened)
 				ctx, cancel := context.WithTimeout(context.Background(), 3*requestTimeout)
 				defer cancel()
-				s.account, s.err = openAccount(ctx, w.engine, w.site.stores, owner, []schedule.Limit{l})
+				s.account, s.err = openAccount(ctx, w.engine, w.site.stores, owner, []budget.Limit{l})
 			}()
 		}
 		w.shared[owner].users++

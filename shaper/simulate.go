@@ -10,6 +10,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/message"
 )
@@ -83,16 +85,16 @@ type simulatedRoute struct {
 	*schedule.Route
 	plan    *plan
 	outlet  *outlet
-	ledgers []*schedule.Ledger
+	ledgers []*checkpoint.State
 }
 
 // start attaches the routes at the time of the first message.
 func (s *simulation) start(now schedule.Instant) error {
 	s.now, s.end = now, now+schedule.Instant(horizon)
-	shared := map[string]*schedule.Ledger{}
+	shared := map[string]*checkpoint.State{}
 	for i, r := range s.routes {
 		policy := withTraits(r.plan.policy(nil, time.Time{}), r.outlet.Traits())
-		r.ledgers = []*schedule.Ledger{schedule.NewLedger()}
+		r.ledgers = []*checkpoint.State{checkpoint.New()}
 		if err := r.ledgers[0].Resume(nil, now); err != nil {
 			return err
 		}
@@ -101,8 +103,8 @@ func (s *simulation) start(now schedule.Instant) error {
 				continue
 			}
 			if shared[l.Name] == nil {
-				shared[l.Name] = schedule.NewLedger()
-				if err := shared[l.Name].Resume([]schedule.Limit{l}, now); err != nil {
+				shared[l.Name] = checkpoint.New()
+				if err := shared[l.Name].Resume([]budget.Limit{l}, now); err != nil {
 					return err
 				}
 			}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/config"
 	"github.com/shaper/shaper/internal/overview"
 	"github.com/shaper/shaper/internal/schedule"
@@ -48,9 +49,9 @@ func findLine(cmd *cobra.Command, name string) (target, error) {
 	if err != nil || t.key == nil {
 		return t, err
 	}
-	var limits []schedule.Limit
+	var limits []budget.Limit
 	for _, limit := range t.route.Limits {
-		limits = append(limits, schedule.Limit{Key: limit.Key})
+		limits = append(limits, budget.Limit{Key: limit.Key})
 	}
 	lines, err := schedule.NewClassifier(schedule.Shape{Key: t.route.Key, Ordered: t.route.Ordered, Priority: t.route.Priority}, limits)
 	if err == nil && !lines.Keyed() {

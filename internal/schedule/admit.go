@@ -18,12 +18,12 @@ func (r *Route) arrive(it *Item, now Instant) {
 
 // bornAt errs on the late side, so that a clock that has stepped does not age a message.
 func (r *Route) bornAt(m *message.Message) Instant {
-	return Instant(m.Published.UnixNano()) + max(r.lag, r.ledger.watermark.shift)
+	return Instant(m.Published.UnixNano()) + max(r.lag, r.state.Budgets.ClockShift())
 }
 
 // Admit takes a classified message from the source.
 func (r *Route) Admit(it *Item, now Instant) {
-	isNew := r.ledger.watermark.advance(it)
+	isNew := r.state.Budgets.Observe(it.Sequence, Instant(it.Published.UnixNano()))
 	r.arrive(it, now)
 	r.Stir()
 	r.backlog++
@@ -77,8 +77,8 @@ func (r *Route) judge(it *Item, now Instant) *Fate {
 	}
 	for i, l := range r.limits {
 		if n := r.demands[i].of(it); n.cost > 1 {
-			if rule := l.of(n.key); n.cost > rule.maxCost {
-				return &Fate{Reason: message.ReasonCostTooHigh, Detail: fmt.Sprintf("it costs %d, and %s allows at most %d", n.cost, rule, rule.maxCost)}
+			if rule := l.Rule(n.key); n.cost > rule.MaxCost() {
+				return &Fate{Reason: message.ReasonCostTooHigh, Detail: fmt.Sprintf("it costs %d, and %s allows at most %d", n.cost, rule, rule.MaxCost())}
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/shaper/shaper/internal/table"
 	"github.com/shaper/shaper/message"
 )
 
@@ -237,7 +238,7 @@ func (r *Route) isJammed(key string) bool {
 	if r.jammed == 0 {
 		return false
 	}
-	l := r.lines.get(shortKey(key))
+	l := r.lines.Get(table.ShortKey(key))
 	return l != nil && l.health != nil && l.health.jammed
 }
 

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/message"
 )
 
@@ -60,7 +61,7 @@ func TestAttemptsAndTheirWaitOutlastARestart(t *testing.T) {
 	r.run(time.Minute)
 	want(t, "calls", len(r.sent), 3)
 	wantBetween(t, "the wait across the restart", r.sent[2].at-r.sent[1].at, 1500*ms, 2*time.Second)
-	want(t, "facts left", len(r.ledger.facts), 0)
+	want(t, "facts left", r.state.Values.Len(), 0)
 }
 
 func TestAnOutageHoldsTheBacklogAndUsesNoAttempts(t *testing.T) {
@@ -157,7 +158,7 @@ func TestAMessageThatAloneIsThrottledUsesItsAttempts(t *testing.T) {
 
 func TestAHiddenLimitIsFound(t *testing.T) {
 	for _, c := range []struct {
-		told    Limit
+		told    budget.Limit
 		count   int
 		period  time.Duration
 		latency time.Duration
@@ -216,7 +217,7 @@ func TestTheRateClimbsBackOnceTheHiddenLimitIsGone(t *testing.T) {
 }
 
 func TestAnAnnouncedQuotaIsKeptAndUsed(t *testing.T) {
-	for _, limit := range []Limit{leaky("100/s"), bucket("1000/s", 20)} {
+	for _, limit := range []budget.Limit{leaky("100/s"), bucket("1000/s", 20)} {
 		r := newRig(t, Shape{}, policyOf(limit))
 		var reset time.Duration
 		var remaining int64
@@ -235,7 +236,7 @@ func TestAnAnnouncedQuotaIsKeptAndUsed(t *testing.T) {
 	}
 }
 
-func batching(size int, limits ...Limit) Policy {
+func batching(size int, limits ...budget.Limit) Policy {
 	policy := policyOf(limits...)
 	policy.BatchSize, policy.BatchWait = size, time.Second
 	return policy

@@ -1,14 +1,13 @@
 package schedule
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/table"
 	"github.com/shaper/shaper/internal/template"
 	"github.com/shaper/shaper/message"
 )
@@ -18,7 +17,7 @@ import (
 type Classifier struct {
 	shape    Shape
 	lineKey  []*template.Template // several are joined
-	priority number
+	priority template.Number
 	lineKeys []string
 	demands  []demand // the different ones that depend on the message
 }
@@ -28,25 +27,19 @@ type demand struct {
 	keyText, costText string
 	slot              int                // in Item.needs, or -1 if the need is the same for every message
 	key               *template.Template // nil for one budget
-	cost              number
+	cost              template.Number
 	perCall           bool // no cost was given, so a batch costs 1
 	perLine           bool // each budget belongs to exactly one line
 }
 
-// number is a constant, unless it has a template.
-type number struct {
-	constant int64
-	template *template.Template
-}
-
 // NewClassifier parses a route's templates.
-func NewClassifier(shape Shape, limits []Limit) (*Classifier, error) {
+func NewClassifier(shape Shape, limits []budget.Limit) (*Classifier, error) {
 	c := &Classifier{shape: shape}
 	var err error
-	if c.priority, err = parseNumber(shape.Priority, 0); err != nil {
+	if c.priority, err = template.ParseNumber(shape.Priority, 0); err != nil {
 		return nil, fmt.Errorf("priority: %w", err)
 	}
-	c.lineKeys = lineKeys(shape, limits, c.priority.template != nil)
+	c.lineKeys = lineKeys(shape, limits, c.priority.Varies())
 	for _, key := range c.lineKeys {
 		t, err := template.Parse(key, template.Text)
 		if err != nil {
@@ -68,12 +61,12 @@ func NewClassifier(shape Shape, limits []Limit) (*Classifier, error) {
 }
 
 // demandOf returns how a limit's need is found, and whether classified messages have what that takes.
-func (c *Classifier) demandOf(l Limit) (d demand, known bool, err error) {
+func (c *Classifier) demandOf(l budget.Limit) (d demand, known bool, err error) {
 	d = demand{keyText: l.Key, costText: l.Cost, perCall: l.Cost == "", perLine: !l.Shared && slices.Equal(c.lineKeys, []string{l.Key})}
-	if d.cost, err = parseNumber(l.Cost, 1); err != nil {
+	if d.cost, err = template.ParseNumber(l.Cost, 1); err != nil {
 		return d, false, fmt.Errorf("cost: %w", err)
 	}
-	if d.cost.constant < 0 {
+	if d.cost.Constant() < 0 {
 		return d, false, fmt.Errorf("cost: %s is negative", l.Cost)
 	}
 	if l.Key != "" {
@@ -82,20 +75,20 @@ func (c *Classifier) demandOf(l Limit) (d demand, known bool, err error) {
 		}
 	}
 	d.slot = slices.IndexFunc(c.demands, func(have demand) bool { return have.keyText == l.Key && have.costText == l.Cost })
-	return d, d.slot >= 0 || d.cost.template == nil && (d.key == nil || d.perLine), nil
+	return d, d.slot >= 0 || !d.cost.Varies() && (d.key == nil || d.perLine), nil
 }
 
 // Serves reports whether messages that c has classified can be scheduled as other would have them,
 // under other's limits.
-func (c *Classifier) Serves(other *Classifier, limits []Limit) bool {
-	return c.shape == other.shape && slices.Equal(c.lineKeys, other.lineKeys) && !slices.ContainsFunc(limits, func(l Limit) bool {
+func (c *Classifier) Serves(other *Classifier, limits []budget.Limit) bool {
+	return c.shape == other.shape && slices.Equal(c.lineKeys, other.lineKeys) && !slices.ContainsFunc(limits, func(l budget.Limit) bool {
 		_, known, _ := c.demandOf(l)
 		return !known
 	})
 }
 
 // lineKeys returns the templates that together make a line's key.
-func lineKeys(shape Shape, limits []Limit, priorityVaries bool) []string {
+func lineKeys(shape Shape, limits []budget.Limit, priorityVaries bool) []string {
 	if shape.Key != "" {
 		return []string{shape.Key}
 	}
@@ -117,46 +110,6 @@ func lineKeys(shape Shape, limits []Limit, priorityVaries bool) []string {
 	return keys
 }
 
-func parseNumber(text string, otherwise int64) (number, error) {
-	if text == "" {
-		return number{constant: otherwise}, nil
-	}
-	t, err := template.Parse(text, template.Text)
-	if err != nil {
-		return number{}, err
-	}
-	constant, ok := t.Constant()
-	if !ok {
-		return number{template: t}, nil
-	}
-	n, err := wholeNumber(constant)
-	return number{constant: n}, err
-}
-
-// wholeNumber rounds a fraction up, which for a cost is the safe side.
-func wholeNumber(text string) (int64, error) {
-	f, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
-		return 0, fmt.Errorf("%.40q is not a number", text)
-	}
-	const bound = 1 << 62
-	if f < 0 {
-		return int64(max(math.Floor(f), -bound)), nil
-	}
-	return int64(min(math.Ceil(f), bound)), nil
-}
-
-func (n number) of(m *message.Message) (int64, error) {
-	if n.template == nil {
-		return n.constant, nil
-	}
-	text, err := n.template.Render(m)
-	if err != nil {
-		return 0, err
-	}
-	return wholeNumber(text)
-}
-
 // Keyed reports whether the route can have more than one line.
 func (c *Classifier) Keyed() bool { return len(c.lineKey) > 0 }
 
@@ -175,7 +128,7 @@ func (c *Classifier) classify(it *Item) error {
 	if m.Key, err = c.key(m); err != nil {
 		return fmt.Errorf("key: %w", err)
 	}
-	priority, err := c.priority.of(m)
+	priority, err := c.priority.Of(m)
 	if err != nil {
 		return fmt.Errorf("priority: %w", err)
 	}
@@ -193,8 +146,8 @@ func (c *Classifier) classify(it *Item) error {
 				return fmt.Errorf("key: %w", err)
 			}
 		}
-		n.key = shortKey(n.key)
-		if n.cost, err = d.cost.of(m); err != nil {
+		n.key = table.ShortKey(n.key)
+		if n.cost, err = d.cost.Of(m); err != nil {
 			return fmt.Errorf("cost: %w", err)
 		}
 		if n.cost < 0 {
@@ -212,9 +165,9 @@ func (d *demand) of(it *Item) need {
 	case d.slot >= 0:
 		return it.needs[d.slot]
 	case d.perLine:
-		return need{shortKey(it.Key), d.cost.constant}
+		return need{table.ShortKey(it.Key), d.cost.Constant()}
 	}
-	return need{cost: d.cost.constant}
+	return need{cost: d.cost.Constant()}
 }
 
 var keyEscaper = strings.NewReplacer(`\`, `\\`, `/`, `\/`)
@@ -236,15 +189,4 @@ func (c *Classifier) key(m *message.Message) (string, error) {
 		key.WriteString(keyEscaper.Replace(part))
 	}
 	return key.String(), nil
-}
-
-// shortKey bounds the memory that a key takes. A digest is longer than any key that is kept whole,
-// so the two cannot be confused.
-func shortKey(key string) string {
-	const longest = 96
-	if len(key) <= longest {
-		return key
-	}
-	sum := sha256.Sum256([]byte(key))
-	return key[:48] + "…" + hex.EncodeToString(sum[:24])
 }

@@ -188,8 +188,8 @@ func (r *Route) connect(l *line, first *Item) {
 
 // depart charges the call in r.spends, and takes its messages from the line.
 func (r *Route) depart(l *line, size int, now Instant) {
-	for i, s := range r.spends {
-		r.limits[i].charge(s.budget, now, s.cost)
+	for _, s := range r.spends {
+		s.Budget.Charge(now, s.Cost)
 	}
 	l.turn = r.s.nextTurn()
 	call := Call{First: l.front.first, Started: now, serial: l.turn, probe: r.startProbe(l)}

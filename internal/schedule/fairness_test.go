@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/table"
 )
 
 // The reference knows nothing of queues, gates or algorithms. At each tick it looks at every line,
@@ -68,7 +71,7 @@ func (ref *reference) serve(tick int, all, perTenant, perUser window) {
 func TestLinesAreServedAsAnIndependentCalculationServesThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const tick = 100 * ms
-		draw := func(name string, most int) (window, Limit) {
+		draw := func(name string, most int) (window, budget.Limit) {
 			w := window{rapid.IntRange(1, most).Draw(t, name), rapid.IntRange(1, 12).Draw(t, name+" ticks")}
 			return w, sliding(fmt.Sprintf("%d/%dms", w.count, w.ticks*100))
 		}
@@ -114,9 +117,9 @@ func TestLinesAreServedAsAnIndependentCalculationServesThem(t *testing.T) {
 }
 
 func TestACostlyMessageIsNotStarvedByCheapOnes(t *testing.T) {
-	for name, limit := range map[string]Limit{
+	for name, limit := range map[string]budget.Limit{
 		"one budget": bucket("10/s", 10, costed),
-		"a tenant's": bucket("10/s", 10, costed, func(l *Limit) { l.Key = "{header.Tenant|acme}" }),
+		"a tenant's": bucket("10/s", 10, costed, func(l *budget.Limit) { l.Key = "{header.Tenant|acme}" }),
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, bySubject, policyOf(limit))
@@ -145,8 +148,8 @@ func TestOneKeyCannotTakeEverySlot(t *testing.T) {
 
 func TestKeysThatDifferNeverShareABudget(t *testing.T) {
 	long := string(make([]byte, 5000))
-	keys := []string{"a", "A", "", "a ", "\xff", "\xfe", long + "x", long + "y", shortKey(long + "x")}
-	r := newRig(t, Shape{}, policyOf(leaky("1/h", func(l *Limit) { l.Key = "{header.Key}" })))
+	keys := []string{"a", "A", "", "a ", "\xff", "\xfe", long + "x", long + "y", table.ShortKey(long + "x")}
+	r := newRig(t, Shape{}, policyOf(leaky("1/h", func(l *budget.Limit) { l.Key = "{header.Key}" })))
 	for _, key := range keys {
 		r.publish("s", 2, "Key", key)
 	}
@@ -169,11 +172,11 @@ func TestForgettingAKeyHandsOutNoBurst(t *testing.T) {
 	for range 10 {
 		r.publish("a", 5)
 		r.run(6 * time.Second)
-		r.ledger.Tidy(r.now)
+		r.state.Tidy(r.now)
 	}
 	r.run(10 * time.Second)
 	wantBetween(t, "calls in the busiest 10 s", peak(r.times("a"), 10*time.Second), 10, 15)
-	r.ledger.Tidy(r.now)
-	want(t, "budgets left", len(r.ledger.limits[0].budgets.all), 0)
-	want(t, "lines left", len(r.route.lines.all), 0)
+	r.state.Tidy(r.now)
+	want(t, "budgets left", r.state.Budgets.Limiter(0).Len(), 0)
+	want(t, "lines left", r.route.lines.Len(), 0)
 }

@@ -1,11 +1,13 @@
 package schedule
 
+import "github.com/shaper/shaper/internal/budget"
+
 // gather works out the next call of a line: how many messages it has, and in r.spends what it costs.
 func (r *Route) gather(l *line, first *Item, now Instant) (size int, why hold) {
 	r.spends = r.spends[:0]
 	for i, limit := range r.limits {
 		n := r.demands[i].of(first)
-		r.spends = append(r.spends, spend{limit.budget(n.key), n.cost})
+		r.spends = append(r.spends, budget.Spend{Budget: limit.Budget(n.key), Cost: n.cost})
 	}
 	most := r.policy.BatchSize
 	if first.batchCap > 0 {
@@ -28,7 +30,7 @@ func (r *Route) gather(l *line, first *Item, now Instant) (size int, why hold) {
 		}
 		for i := range r.spends {
 			if !r.demands[i].perCall {
-				r.spends[i].cost += r.demands[i].of(it).cost
+				r.spends[i].Cost += r.demands[i].of(it).cost
 			}
 		}
 	}
@@ -42,18 +44,18 @@ func (r *Route) joins(first, it *Item, now Instant) bool {
 	}
 	for i, s := range r.spends {
 		n := r.demands[i].of(it)
-		if n.key != s.budget.key {
+		if n.key != s.Budget.Key() {
 			return false
 		}
 		if r.demands[i].perCall {
 			continue
 		}
-		b := s.budget
-		if n.cost > b.rule.maxCost-s.cost {
+		b := s.Budget
+		if n.cost > b.Rule().MaxCost()-s.Cost {
 			return false
 		}
 		// What is left of a window is lost unless a smaller batch uses it. A bucket saves it up.
-		if b.rule.isWindow() && b.rule.Next(&b.state, now, s.cost) <= now && b.rule.Next(&b.state, now, s.cost+n.cost) > now {
+		if b.Rule().IsWindow() && b.Next(now, s.Cost) <= now && b.Next(now, s.Cost+n.cost) > now {
 			return false
 		}
 	}

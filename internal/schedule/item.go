@@ -29,7 +29,7 @@ type Item struct {
 	batchCap int32 // the most that may travel with it, once a batch of its has been rejected
 	failures uint8 // failed calls, with or without an attempt; it stops at its maximum
 	called   bool
-	noted    bool // the ledger has a note on it
+	noted    bool // the state has a note on it
 	returned bool // it left its line and came back, so it stands ahead of those that never left
 	departed bool // it counts in its line's unsettled
 	parking  bool // it is being written to a record

@@ -3,6 +3,10 @@ package schedule
 import (
 	"math/bits"
 	"strings"
+
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/table"
 )
 
 // line is the messages of one key, in the order in which they start: those in front, then those
@@ -41,7 +45,7 @@ type line struct {
 	hold     hold
 	// waitsAt is the gate whose queue the line is in, and blocker the budget that holds it back.
 	waitsAt *gate
-	blocker *budget
+	blocker *budget.Budget
 	// opened is a budget's gate that let the line through, and lets no other until it has left.
 	opened *gate
 	// wasFirst is set if the route's gate let it through.
@@ -69,9 +73,11 @@ type gate struct {
 	claimUntil Instant
 }
 
-func (g *gate) busy() bool { return g != nil && (g.waiting.len() > 0 || g.at != 0) }
+// Busy reports whether a line waits at the gate, or an alarm is set for it.
+func (g *gate) Busy() bool { return g.waiting.len() > 0 || g.at != 0 }
 
-func (l *line) name() string { return l.key }
+// Key returns the line's key.
+func (l *line) Key() string { return l.key }
 
 func (l *line) rank() rank {
 	turn := l.turn
@@ -155,8 +161,8 @@ func (r *Route) line(key string) *line {
 	if r.only != nil {
 		return r.only
 	}
-	key = shortKey(key)
-	if l := r.lines.get(key); l != nil {
+	key = table.ShortKey(key)
+	if l := r.lines.Get(key); l != nil {
 		return l
 	}
 	return r.newLine(key)
@@ -165,7 +171,7 @@ func (r *Route) line(key string) *line {
 // newLine takes a key that has been through shortKey.
 func (r *Route) newLine(key string) *line {
 	l := &line{key: strings.Clone(key), route: r, turn: r.s.nextTurn()}
-	r.lines.add(l)
+	r.lines.Add(l)
 	if !r.classifier.Keyed() {
 		r.only = l
 	}
@@ -183,7 +189,7 @@ func (r *Route) retire(l *line, now Instant) {
 		return
 	}
 	if l.health != nil {
-		r.ledger.setFact(pausePrefix+l.key, "")
+		r.state.Values.Set(checkpoint.PausePrefix+l.key, "")
 	}
-	r.lines.remove(l.key)
+	r.lines.Remove(l.key)
 }

@@ -133,7 +133,7 @@ func (r *Route) index(m *message.Message, ref parking.Ref) {
 	m.Key, _ = r.classifier.key(m)
 	l, next := r.line(m.Key), runOf(ref, weightOf(m.Size()))
 	if l.waiting() == 0 {
-		priority, _ := r.classifier.priority.of(m)
+		priority, _ := r.classifier.priority.Of(m)
 		l.priority = clampPriority(priority)
 	}
 	// Under a new key, two lines may become one. To merge them in strict order, an ordered route's

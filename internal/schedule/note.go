@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -13,30 +15,30 @@ import (
 
 // noteKey is small enough to be inlined, so that a lookup allocates nothing.
 func noteKey(m *message.Message) []byte {
-	return appendInts(append(make([]byte, 0, 24), notePrefix...), int64(m.Sequence), m.Published.UnixNano())
+	return stored.AppendInts(append(make([]byte, 0, 24), checkpoint.NotePrefix...), int64(m.Sequence), m.Published.UnixNano())
 }
 
 func (r *Route) note(it *Item) {
-	value := appendInts(nil, int64(it.Attempts), int64(it.retryAt), int64(it.batchCap))
+	value := stored.AppendInts(nil, int64(it.Attempts), int64(it.retryAt), int64(it.batchCap))
 	if f := it.Fate; f != nil && !f.Drop {
 		value = append(value, f.text()...)
 	}
 	it.noted = true
-	r.ledger.setFact(string(noteKey(&it.Message)), string(value))
+	r.state.Values.Set(string(noteKey(&it.Message)), string(value))
 }
 
 // recall applies the note on it, if there is one.
 func (r *Route) recall(it *Item) {
 	key := noteKey(&it.Message)
-	value, ok := r.ledger.facts[string(key)]
-	if !ok {
+	value := r.state.Values.Lookup(key)
+	if value == "" {
 		return
 	}
 	delete(r.unclaimed, string(key))
-	f := fields{rest: []byte(value)}
-	it.Attempts, it.retryAt, it.batchCap = int(f.int()), Instant(f.int()), int32(f.int())
+	f := stored.Reader{Rest: []byte(value)}
+	it.Attempts, it.retryAt, it.batchCap = int(f.Int()), Instant(f.Int()), int32(f.Int())
 	it.noted, it.called, it.failures = true, it.Attempts > 0, uint8(min(it.Attempts, 255))
-	it.Fate = cmp.Or(parseFate(string(f.rest)), it.Fate)
+	it.Fate = cmp.Or(parseFate(string(f.Rest)), it.Fate)
 }
 
 // text is how a fate that ends in a dead letter is stored.
@@ -54,6 +56,6 @@ func parseFate(text string) *Fate {
 func (r *Route) forgetNote(it *Item) {
 	if it.noted {
 		it.noted = false
-		r.ledger.setFact(string(noteKey(&it.Message)), "")
+		r.state.Values.Set(string(noteKey(&it.Message)), "")
 	}
 }

@@ -257,7 +257,7 @@ func (r *Route) SinkChanged() {
 			t.hasten()
 		}
 	}
-	for _, l := range r.lines.all {
+	for _, l := range r.lines.All() {
 		if l.front.first != nil {
 			l.front.first.retryAt = 0
 		}

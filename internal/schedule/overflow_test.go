@@ -5,18 +5,19 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/message"
 )
 
 // overflowing returns each algorithm at 100 a second with room for the given burst, and a margin.
-func overflowing(burst int64) map[string]Limit {
-	margin := func(l *Limit) { l.Config.Margin = 50 * ms }
-	return map[string]Limit{
-		"leaky bucket":   leaky("100/s", overflows, margin, func(l *Limit) { l.Config.Capacity = burst }),
+func overflowing(burst int64) map[string]budget.Limit {
+	margin := func(l *budget.Limit) { l.Config.Margin = 50 * ms }
+	return map[string]budget.Limit{
+		"leaky bucket":   leaky("100/s", overflows, margin, func(l *budget.Limit) { l.Config.Capacity = burst }),
 		"token bucket":   bucket("100/s", burst, overflows, margin),
 		"sliding window": sliding("100/s", overflows, margin),
 		"fixed window":   limitOf(algorithms.FixedWindow, "100/s", overflows, margin),
-		"first message":  limitOf(algorithms.FixedWindow, "100/s", overflows, margin, func(l *Limit) { l.Config.FromFirstMessage = true }),
+		"first message":  limitOf(algorithms.FixedWindow, "100/s", overflows, margin, func(l *budget.Limit) { l.Config.FromFirstMessage = true }),
 	}
 }
 
@@ -63,7 +64,7 @@ func TestOverflow(t *testing.T) {
 				backlog = append(backlog, r.message("a"))
 				r.now += Instant(10 * ms)
 			}
-			r.policy.Limits = []Limit{limit}
+			r.policy.Limits = []budget.Limit{limit}
 			r.policy.Limits[0].Config.Rate.Count = 50
 			r.start()
 			r.run(0)

@@ -3,29 +3,8 @@ package schedule
 import (
 	"time"
 
-	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/budget"
 )
-
-// Limit is one limit as the user wrote it. Its JSON form is stored in ledgers.
-type Limit struct {
-	Name      string            `json:"name,omitempty"`
-	Key       string            `json:"key,omitempty"`
-	Cost      string            `json:"cost,omitempty"`
-	Config    algorithms.Config `json:"config"`
-	Overrides []Override        `json:"overrides,omitempty"`
-	// Overflows makes the limit judge publish times. What overflows is dropped if Drops is set, and
-	// otherwise dead-lettered.
-	Overflows bool `json:"overflows,omitempty"`
-	Drops     bool `json:"drops,omitempty"`
-	// Shared says that the limit is kept in a ledger of its own, under Name.
-	Shared bool `json:"shared,omitempty"`
-}
-
-// Override is a limit's Config for one key. A later Override of the same key wins.
-type Override struct {
-	Key    []byte            `json:"key"`
-	Config algorithms.Config `json:"config"`
-}
 
 // Shape is the part of a route that decides which line and which budgets a message belongs to. It
 // is fixed for the life of a Route, whose limits can change as far as Classifier.Serves says.
@@ -37,7 +16,7 @@ type Shape struct {
 
 // Policy is the part of a route that can change while messages wait.
 type Policy struct {
-	Limits []Limit
+	Limits []budget.Limit
 
 	MaxWait     time.Duration
 	DropExpired bool

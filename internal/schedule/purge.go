@@ -1,6 +1,10 @@
 package schedule
 
-import "time"
+import (
+	"time"
+
+	"github.com/shaper/shaper/internal/table"
+)
 
 // purges says up to when waiting messages are to be dropped, for the route and for single lines.
 type purges struct {
@@ -14,7 +18,7 @@ func (p *purges) before(key string) Instant {
 	if len(p.lines) == 0 {
 		return p.route
 	}
-	return max(p.route, p.lines[shortKey(key)])
+	return max(p.route, p.lines[table.ShortKey(key)])
 }
 
 func (p *purges) cover(it *Item) bool {
@@ -25,13 +29,13 @@ func (p *purges) cover(it *Item) bool {
 // mayBePurged reports whether a line's first message may be covered by a purge.
 func (r *Route) mayBePurged(l *line) bool {
 	before := max(r.purges.route, r.purges.lines[l.key])
-	return before != 0 && l.since() <= before+max(r.lag, r.ledger.watermark.shift)
+	return before != 0 && l.since() <= before+max(r.lag, r.state.Budgets.ClockShift())
 }
 
 // Purge drops the messages of a route, or of one line, that were published up to a time, wherever
 // they wait. It can be repeated, and reports whether there is nothing left to drop.
 func (r *Route) Purge(key *string, upTo time.Time, now Instant) (done bool) {
-	before, lines := Instant(upTo.UnixNano()), r.lines.all
+	before, lines := Instant(upTo.UnixNano()), r.lines.All()
 	isNew := before > r.purges.route
 	if key == nil {
 		r.purges.route = max(r.purges.route, before)
@@ -40,21 +44,21 @@ func (r *Route) Purge(key *string, upTo time.Time, now Instant) (done bool) {
 			if r.purges.lines == nil {
 				r.purges.lines = map[string]Instant{}
 			}
-			r.purges.lines[shortKey(*key)] = before
+			r.purges.lines[table.ShortKey(*key)] = before
 		}
 		lines = nil
-		if l := r.lines.get(shortKey(*key)); l != nil {
+		if l := r.lines.Get(table.ShortKey(*key)); l != nil {
 			lines = []*line{l}
 		}
 	}
 	if isNew {
 		for t := range r.aside {
-			if key == nil || t.line.key == shortKey(*key) {
+			if key == nil || t.line.key == table.ShortKey(*key) {
 				t.hasten()
 			}
 		}
 	}
-	done = !isNew && !r.s.retries.due(now) && (r.ledger.watermark.published > before || r.ledger.quiet > before)
+	done = !isNew && !r.s.retries.due(now) && r.state.Budgets.ReadPast(before)
 	for _, l := range lines {
 		if r.mayBePurged(l) {
 			if done = false; !isNew {

@@ -1,5 +1,7 @@
 package schedule
 
+import "github.com/shaper/shaper/internal/table"
+
 // rank orders a queue: the least comes first.
 type rank struct{ major, minor int64 }
 
@@ -60,7 +62,7 @@ func (q *queue[T]) remove(at *position) {
 	}
 	i, last := int(*at)-1, len(q.entries)-1
 	moved := q.entries[last]
-	q.entries = shrink(q.entries)
+	q.entries = table.Shrink(q.entries)
 	*at = 0
 	if i != last {
 		q.settle(i, moved)
@@ -95,17 +97,6 @@ func (q *queue[T]) fill(hole, from int) int {
 	return from
 }
 
-// shrink removes the last element, and gives memory back once most of it is unused.
-func shrink[T any](s []T) []T {
-	var zero T
-	s[len(s)-1] = zero
-	s = s[:len(s)-1]
-	if cap(s) > 1024 && len(s) < cap(s)/4 {
-		s = append(make([]T, 0, 2*len(s)), s...)
-	}
-	return s
-}
-
 // roster is the lines of one size, in no order.
 type roster []*line
 
@@ -117,5 +108,5 @@ func (r *roster) add(l *line) {
 func (r *roster) remove(l *line) {
 	last := (*r)[len(*r)-1]
 	(*r)[l.inSize-1], last.inSize = last, l.inSize
-	*r = shrink(*r)
+	*r = table.Shrink(*r)
 }

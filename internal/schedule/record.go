@@ -3,10 +3,12 @@ package schedule
 import (
 	"slices"
 
+	"github.com/shaper/shaper/internal/checkpoint"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/stored"
 )
 
-// record is what has become of the messages of a parked record. The ledger has a fact for each one
+// record is what has become of the messages of a parked record. The state has a fact for each one
 // that has changed since it was written.
 type record struct {
 	sequence uint64
@@ -56,37 +58,37 @@ func (lot *lot) touch(rec *record) {
 }
 
 func recordKey(sequence uint64) string {
-	return string(appendInts([]byte(recordPrefix), int64(sequence)))
+	return string(stored.AppendInts([]byte(checkpoint.RecordPrefix), int64(sequence)))
 }
 
 // noteRecord writes which messages are left, the stamp, and then any verdicts.
 func (r *Route) noteRecord(rec *record) {
-	value := appendInts(nil, int64(rec.left), rec.stamp)
+	value := stored.AppendInts(nil, int64(rec.left), rec.stamp)
 	for _, v := range rec.verdicts {
 		text := v.fate.text()
-		value = append(appendInts(value, int64(v.messages), int64(len(text))), text...)
+		value = append(stored.AppendInts(value, int64(v.messages), int64(len(text))), text...)
 	}
-	r.ledger.setFact(recordKey(rec.sequence), string(value))
+	r.state.Values.Set(recordKey(rec.sequence), string(value))
 }
 
 // recallRecord applies what noteRecord wrote, if anything.
 func (r *Route) recallRecord(rec *record) {
 	key := recordKey(rec.sequence)
-	f := fields{rest: []byte(r.ledger.facts[key])}
-	left, stamp := uint64(f.int()), f.int()
-	if f.err != nil || stamp != rec.stamp {
+	f := stored.Reader{Rest: []byte(r.state.Values.Get(key))}
+	left, stamp := uint64(f.Int()), f.Int()
+	if f.Err != nil || stamp != rec.stamp {
 		return
 	}
 	rec.left &= left
 	delete(r.unclaimed, key)
-	for len(f.rest) > 0 {
-		if messages, fate := uint64(f.int()), parseFate(f.text()); fate != nil {
+	for len(f.Rest) > 0 {
+		if messages, fate := uint64(f.Int()), parseFate(f.Text()); fate != nil {
 			rec.verdicts = append(rec.verdicts, verdict{messages, fate})
 		}
 	}
 }
 
-// Progress puts in the ledger which parked messages have been settled. It returns the records that
+// Progress puts in the state which parked messages have been settled. It returns the records that
 // have none left, for the caller to delete and then pass to Deleted.
 func (r *Route) Progress() (finished []uint64) {
 	for _, rec := range r.lot.changed {
@@ -108,6 +110,6 @@ func (r *Route) Deleted(records []uint64, gone bool) {
 			continue
 		}
 		delete(r.lot.records, sequence)
-		r.ledger.setFact(recordKey(sequence), "")
+		r.state.Values.Set(recordKey(sequence), "")
 	}
 }

@@ -10,13 +10,13 @@ import (
 
 func TestARecordsFactOfFormat1Opens(t *testing.T) {
 	overflow := &Fate{Reason: message.ReasonOverflow, Detail: "too fast"}
-	for stored, rec := range map[string]record{
+	for value, rec := range map[string]record{
 		"\x1c\xd0\x0f":                          {sequence: 7, left: 0b1110, stamp: 1000},
 		"\x1c\xd0\x0f\x18\x22overflow too fast": {sequence: 7, left: 0b1110, stamp: 1000, verdicts: []verdict{{0b1100, overflow}}},
 	} {
 		r := newRig(t, Shape{}, policyOf())
 		r.route.noteRecord(&rec)
-		want(t, "what is written", r.ledger.facts["r\x0e"], stored)
+		want(t, "what is written", r.state.Values.Get("r\x0e"), value)
 
 		got := record{sequence: 7, left: 0b1111, stamp: 1000}
 		if r.route.recallRecord(&got); !reflect.DeepEqual(got, rec) {
@@ -32,15 +32,15 @@ func TestARecordsFactOfFormat1Opens(t *testing.T) {
 func TestABatchStoresFactsBeforeItRemovesAny(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf())
 	for i := range uint64(20) {
-		r.ledger.setFact(recordKey(i), "old")
+		r.state.Values.Set(recordKey(i), "old")
 	}
 	r.save()
 	for i := range uint64(20) {
-		r.ledger.setFact(recordKey(i), "")
-		r.ledger.setFact(recordKey(100+i), "new")
+		r.state.Values.Set(recordKey(i), "")
+		r.state.Values.Set(recordKey(100+i), "new")
 	}
 	var values string
-	for _, e := range r.ledger.Batch(r.now).Entries {
+	for _, e := range r.state.Batch(r.now).Entries {
 		values += string(e.Value) + ","
 	}
 	want(t, "values", values, strings.Repeat("new,", 20)+strings.Repeat(",", 20))

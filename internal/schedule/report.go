@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
 )
 
 // Cause is the kind of thing that holds a route back.
@@ -59,11 +62,14 @@ type findings struct {
 
 const busiestLines = 5
 
+// surveyLines bounds the work of one step of a survey.
+const surveyLines = 2048
+
 // Tidy does a bounded amount of housekeeping, and reports whether it should be called again soon.
 func (r *Route) Tidy(now Instant) (more bool) {
 	r.lately /= 2
 	if r.health.pausedUntil <= now && r.health.quota.resetAt <= now {
-		r.ledger.setFact(routePauseKey, "")
+		r.state.Values.Set(checkpoint.RoutePauseKey, "")
 	}
 	return !r.surveyStep()
 }
@@ -73,10 +79,10 @@ func (r *Route) surveyStep() (complete bool) {
 	if s.hand == 0 {
 		s.going = findings{oldest: Never}
 	}
-	for end := min(s.hand+2*tidyStep, len(r.lines.all)); s.hand < end; s.hand++ {
-		s.going.add(r.lines.all[s.hand])
+	for end := min(s.hand+surveyLines, r.lines.Len()); s.hand < end; s.hand++ {
+		s.going.add(r.lines.All()[s.hand])
 	}
-	if s.hand < len(r.lines.all) {
+	if s.hand < r.lines.Len() {
 		if s.found.busiest == nil {
 			s.found = findings{s.going.oldest, slices.Clone(s.going.busiest)}
 		}
@@ -108,13 +114,13 @@ func (r *Route) Busy() bool { return r.calls+r.connects > 0 }
 
 // Report describes the route. callTime is how long its calls have been taking.
 func (r *Route) Report(now Instant, callTime time.Duration) Report {
-	if len(r.lines.all) <= 2*tidyStep {
+	if r.lines.Len() <= surveyLines {
 		r.survey.hand = 0
 		r.surveyStep()
 	}
-	rep := Report{Backlog: r.backlog, Parked: r.lot.count, InFlight: r.calls, Lines: len(r.lines.all)}
+	rep := Report{Backlog: r.backlog, Parked: r.lot.count, InFlight: r.calls, Lines: r.lines.Len()}
 	oldest := r.survey.found.oldest
-	if len(r.aside) <= 2*tidyStep {
+	if len(r.aside) <= surveyLines {
 		for t := range r.aside {
 			oldest = min(oldest, t.born)
 		}
@@ -123,7 +129,7 @@ func (r *Route) Report(now Instant, callTime time.Duration) Report {
 		rep.Oldest = time.Duration(now - oldest)
 	}
 	for _, l := range r.limits {
-		rep.Budgets = append(rep.Budgets, len(l.budgets.all))
+		rep.Budgets = append(rep.Budgets, l.Len())
 	}
 	for _, l := range r.survey.found.busiest {
 		if l.waiting() == 0 {
@@ -159,12 +165,12 @@ func (r *Route) drain(l *line) (longest time.Duration) {
 		if !d.perLine {
 			continue
 		}
-		rule, cost := limit.of(l.key), float64(max(d.cost.constant, 1))
+		rule, cost := limit.Rule(l.key), float64(max(d.cost.Constant(), 1))
 		if d.perCall {
 			cost /= float64(r.policy.BatchSize)
 		}
 		// A window that has room lets its count out at once.
-		if total := float64(l.waiting()) * cost; l.blocker != nil && l.blocker.rule == rule || total > float64(rule.maxCost) {
+		if total := float64(l.waiting()) * cost; l.blocker != nil && l.blocker.Rule() == rule || total > float64(rule.MaxCost()) {
 			longest = max(longest, time.Duration(min(total/rule.Config().Rate.PerSecond(), 1e9)*float64(time.Second)))
 		}
 	}
@@ -199,14 +205,14 @@ func (r *Route) explainLine(l *line, now Instant, callTime time.Duration) (Cause
 	return r.explain(l.hold, l.health, l.blocker, r.wakesAt(l)-now, callTime, int(l.calls))
 }
 
-func (r *Route) explain(why hold, h *health, b *budget, wait Instant, callTime time.Duration, calls int) (Cause, string) {
+func (r *Route) explain(why hold, h *health, b *budget.Budget, wait Instant, callTime time.Duration, calls int) (Cause, string) {
 	left := brief(time.Duration(max(wait, 0)))
 	switch why {
 	case holdLimit:
 		if wait < Instant(time.Second) {
-			return Pacing, b.rule.String()
+			return Pacing, b.Rule().String()
 		}
-		return Pacing, fmt.Sprintf("%s has no room for %s", b.rule, left)
+		return Pacing, fmt.Sprintf("%s has no room for %s", b.Rule(), left)
 	case holdSlots:
 		return Saturated, fmt.Sprintf("all %d calls are in flight, at %s each", calls, brief(callTime))
 	case holdOrder:

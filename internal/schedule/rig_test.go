@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/store/journal"
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -40,8 +42,8 @@ type rig struct {
 	now      Instant
 	sched    *Scheduler
 	route    *Route
-	ledger   *Ledger
-	journal  []journal.Entry
+	state    *checkpoint.State
+	journal  []stored.Entry
 	cut      int
 	sequence uint64
 	flights  []flying
@@ -68,37 +70,37 @@ type anySink struct{}
 func (anySink) Reserve(*Item) bool       { return true }
 func (anySink) SameCall(_, _ *Item) bool { return true }
 
-func limitOf(kind algorithms.Kind, rate string, changes ...func(*Limit)) Limit {
+func limitOf(kind algorithms.Kind, rate string, changes ...func(*budget.Limit)) budget.Limit {
 	r, err := algorithms.ParseRate(rate)
 	if err != nil {
 		panic(err)
 	}
-	l := Limit{Config: algorithms.Config{Kind: kind, Rate: r}}
+	l := budget.Limit{Config: algorithms.Config{Kind: kind, Rate: r}}
 	for _, change := range changes {
 		change(&l)
 	}
 	return l
 }
 
-func leaky(rate string, changes ...func(*Limit)) Limit {
+func leaky(rate string, changes ...func(*budget.Limit)) budget.Limit {
 	return limitOf(algorithms.LeakyBucket, rate, changes...)
 }
 
-func sliding(rate string, changes ...func(*Limit)) Limit {
+func sliding(rate string, changes ...func(*budget.Limit)) budget.Limit {
 	return limitOf(algorithms.SlidingWindow, rate, changes...)
 }
 
-func bucket(rate string, burst int64, changes ...func(*Limit)) Limit {
-	return limitOf(algorithms.TokenBucket, rate, append(changes, func(l *Limit) { l.Config.Burst = burst })...)
+func bucket(rate string, burst int64, changes ...func(*budget.Limit)) budget.Limit {
+	return limitOf(algorithms.TokenBucket, rate, append(changes, func(l *budget.Limit) { l.Config.Burst = burst })...)
 }
 
-func keyed(l *Limit)     { l.Key = "{subject}" }
-func overflows(l *Limit) { l.Overflows = true }
-func costed(l *Limit)    { l.Cost = "{header.Cost|1}" }
+func keyed(l *budget.Limit)     { l.Key = "{subject}" }
+func overflows(l *budget.Limit) { l.Overflows = true }
+func costed(l *budget.Limit)    { l.Cost = "{header.Cost|1}" }
 
 var bySubject = Shape{Key: "{subject}"}
 
-func policyOf(limits ...Limit) Policy {
+func policyOf(limits ...budget.Limit) Policy {
 	return Policy{Limits: limits, Attempts: 3, Backoff: time.Second, MaxBackoff: time.Minute, Concurrency: 64}
 }
 
@@ -117,14 +119,14 @@ func (r *rig) must(err error) {
 
 // start begins from the journal alone, as after a crash unless stop came first.
 func (r *rig) start(unsettled ...message.Message) {
-	r.sched, r.ledger, r.flights = New(1), NewLedger(), nil
+	r.sched, r.state, r.flights = New(1), checkpoint.New(), nil
 	for _, e := range r.journal {
-		r.ledger.Restore(e)
+		r.state.Restore(e)
 	}
-	r.must(r.ledger.Resume(r.policy.Limits, r.now))
+	r.must(r.state.Resume(r.policy.Limits, r.now))
 	c, err := NewClassifier(r.shape, r.policy.Limits)
 	r.must(err)
-	r.route = NewRoute(c, r.ledger)
+	r.route = NewRoute(c, r.state)
 	r.must(r.route.SetPolicy(r.policy, anySink{}, nil, r.now))
 	for _, m := range unsettled {
 		r.admit(m)
@@ -134,7 +136,7 @@ func (r *rig) start(unsettled ...message.Message) {
 
 func (r *rig) stop() {
 	r.route.Stop()
-	r.ledger.Close()
+	r.state.Close()
 	r.save()
 }
 
@@ -145,8 +147,8 @@ func (r *rig) change(edit func(*Policy)) {
 }
 
 func (r *rig) save() (saved bool) {
-	for ; r.ledger.Dirty(); saved = true {
-		batch := r.ledger.Batch(r.now)
+	for ; r.state.Dirty(); saved = true {
+		batch := r.state.Batch(r.now)
 		if batch.Cut {
 			r.cut = len(r.journal)
 		}
@@ -155,7 +157,7 @@ func (r *rig) save() (saved bool) {
 		}
 		r.now += Instant(r.writeTime)
 		if !r.unanswered {
-			r.sched.Saved(r.ledger, batch, true, r.now)
+			r.sched.Saved(r.state, batch, true, r.now)
 		}
 	}
 	return saved

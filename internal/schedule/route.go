@@ -3,6 +3,11 @@ package schedule
 import (
 	"cmp"
 	"slices"
+
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/stored"
+	"github.com/shaper/shaper/internal/table"
 )
 
 // Route is one route's lines. It can be built and given its parked messages on any goroutine, and
@@ -16,13 +21,13 @@ type Route struct {
 	classifier *Classifier
 	sink       Sink
 	policy     Policy
-	ledger     *Ledger
-	limits     []*limit // in the order of policy.Limits
-	demands    []demand // one for each
-	ledgers    []*Ledger
+	state      *checkpoint.State
+	limits     []*budget.Limiter // in the order of policy.Limits
+	demands    []demand          // one for each
+	states     []*checkpoint.State
 	overflows  bool
 
-	lines  table[*line]
+	lines  table.Table[*line]
 	only   *line // the line of a route without keys
 	bySize [33]roster
 
@@ -30,7 +35,7 @@ type Route struct {
 	// slot, the end of a pause. saving holds those that wait for credit to be written.
 	gate, saving gate
 	hold         hold
-	blocker      *budget
+	blocker      *budget.Budget
 	holdUntil    Instant
 	// lately is about how many calls have started in the last moment.
 	lately     int
@@ -53,27 +58,27 @@ type Route struct {
 	unclaimed map[string]bool // facts from before a restart that no message has claimed
 	survey    survey
 
-	meters []metering // scratch
-	spends []spend    // scratch
+	overflow *Fate          // of the last message that overflowed
+	spends   []budget.Spend // scratch
 }
 
-// NewRoute returns a route that spends from a resumed ledger of its own.
-func NewRoute(classifier *Classifier, ledger *Ledger) *Route {
+// NewRoute returns a route that spends from a resumed state of its own.
+func NewRoute(classifier *Classifier, state *checkpoint.State) *Route {
 	r := &Route{
-		s: New(0), classifier: classifier, ledger: ledger,
+		s: New(0), classifier: classifier, state: state,
 		aside: map[*retry]struct{}{}, unclaimed: map[string]bool{},
 		lot: lot{records: map[uint64]*record{}},
 	}
-	for key, value := range ledger.facts {
-		f := fields{rest: []byte(value)}
+	for key, value := range state.Values.All() {
+		f := stored.Reader{Rest: []byte(value)}
 		switch key[:1] {
-		case notePrefix, recordPrefix:
+		case checkpoint.NotePrefix, checkpoint.RecordPrefix:
 			r.unclaimed[key] = true
-		case routePauseKey:
-			r.health.pausedUntil = Instant(f.int())
-		case pausePrefix:
+		case checkpoint.RoutePauseKey:
+			r.health.pausedUntil = Instant(f.Int())
+		case checkpoint.PausePrefix:
 			if classifier.Keyed() {
-				r.newLine(key[1:]).health = &health{pausedUntil: Instant(f.int())}
+				r.newLine(key[1:]).health = &health{pausedUntil: Instant(f.Int())}
 			} else {
 				r.unclaimed[key] = true
 			}
@@ -83,23 +88,23 @@ func NewRoute(classifier *Classifier, ledger *Ledger) *Route {
 }
 
 // SetPolicy takes effect for waiting messages at once. The limits that are not shared go to the
-// route's own ledger. Each shared one must be in force in the ledger that shared has for its name.
-func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*Ledger, now Instant) error {
-	own := slices.DeleteFunc(slices.Clone(p.Limits), func(l Limit) bool { return l.Shared })
-	if err := r.ledger.SetLimits(own, now); err != nil {
+// route's own state. Each shared one must be in force in the state that shared has for its name.
+func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*checkpoint.State, now Instant) error {
+	own := slices.DeleteFunc(slices.Clone(p.Limits), func(l budget.Limit) bool { return l.Shared })
+	if err := r.state.Budgets.SetLimits(own, now); err != nil {
 		return err
 	}
 	r.unsubscribe()
-	r.limits, r.demands, r.ledgers, r.overflows = nil, nil, []*Ledger{r.ledger}, false
+	r.limits, r.demands, r.states, r.overflows = nil, nil, []*checkpoint.State{r.state}, false
 	next := 0
 	for _, l := range p.Limits {
 		d, _, _ := r.classifier.demandOf(l)
 		r.demands = append(r.demands, d)
 		if l.Shared {
-			r.limits, r.ledgers = append(r.limits, shared[l.Name].limits[0]), append(r.ledgers, shared[l.Name])
+			r.limits, r.states = append(r.limits, shared[l.Name].Budgets.Limiter(0)), append(r.states, shared[l.Name])
 			continue
 		}
-		r.limits, r.overflows = append(r.limits, r.ledger.limits[next]), r.overflows || l.Overflows
+		r.limits, r.overflows = append(r.limits, r.state.Budgets.Limiter(next)), r.overflows || l.Overflows
 		next++
 	}
 	if p.ConcurrencyPerKey == 0 {
@@ -110,7 +115,7 @@ func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*Ledger, now In
 	p.BatchSize = max(p.BatchSize, 1)
 	r.policy, r.sink, r.pausedKeys = p, sink, map[string]bool{}
 	for _, key := range p.PausedKeys {
-		r.pausedKeys[shortKey(key)] = true
+		r.pausedKeys[table.ShortKey(key)] = true
 	}
 	if r.attached {
 		r.subscribe()
@@ -120,19 +125,22 @@ func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*Ledger, now In
 }
 
 func (r *Route) subscribe() {
-	for _, g := range r.ledgers {
-		g.routes = append(g.routes, r)
+	for _, g := range r.states {
+		r.s.spenders[g] = append(r.s.spenders[g], r)
 	}
 }
 
 func (r *Route) unsubscribe() {
-	for _, g := range r.ledgers {
-		g.routes = slices.DeleteFunc(g.routes, func(other *Route) bool { return other == r })
+	for _, g := range r.states {
+		r.s.spenders[g] = slices.DeleteFunc(r.s.spenders[g], func(other *Route) bool { return other == r })
+		if len(r.s.spenders[g]) == 0 {
+			delete(r.s.spenders, g)
+		}
 	}
 }
 
 func (r *Route) wakeAll() {
-	for _, l := range r.lines.all {
+	for _, l := range r.lines.All() {
 		r.s.wake(l)
 	}
 }
@@ -140,7 +148,7 @@ func (r *Route) wakeAll() {
 // Attach starts a route that has its policy, its parked messages, and all that its source had out.
 func (s *Scheduler) Attach(r *Route) {
 	for key := range r.unclaimed {
-		r.ledger.setFact(key, "")
+		r.state.Values.Set(key, "")
 	}
 	r.unclaimed = nil
 	// Until now the route has had a scheduler of its own.
@@ -156,13 +164,13 @@ func (r *Route) Stop() { r.stopped = true }
 
 // Detach removes a route.
 func (s *Scheduler) Detach(r *Route) {
-	for _, l := range r.lines.all {
+	for _, l := range r.lines.All() {
 		place(l, nil, rank{})
 		s.expiries.remove(&l.inExpiries)
 		l.blocker = nil
 	}
 	r.attached = false
-	for _, l := range r.lines.all {
+	for _, l := range r.lines.All() {
 		s.passOn(l)
 	}
 	for t := range r.aside {
@@ -175,7 +183,7 @@ func (s *Scheduler) Detach(r *Route) {
 // TakeUnparked removes from a stopped route the waiting messages that are not parked, and returns them oldest first.
 func (r *Route) TakeUnparked() []*Item {
 	var held []*Item
-	for _, l := range r.lines.all {
+	for _, l := range r.lines.All() {
 		for _, items := range []*list{&l.front, &l.back} {
 			for it := items.first; it != nil; {
 				next := items.after(it)

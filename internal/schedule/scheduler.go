@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/checkpoint"
 )
 
 // Instant is a time in Unix nanoseconds.
@@ -27,6 +28,9 @@ type Scheduler struct {
 	expiries queue[*line] // by the time at which the first message expires
 	retries  queue[*retry]
 
+	// spenders has the attached routes that spend from each state.
+	spenders map[*checkpoint.State][]*Route
+
 	turn   int64
 	jitter *rand.Rand
 	work   Work
@@ -40,7 +44,7 @@ type Work struct {
 	Connects []Connect
 	// Ended have been delivered, or have a Fate. Each is answered by Route.Settled or Route.Jammed.
 	Ended []*Item
-	// Stirred are the routes that anything has happened to. They may have a Load, or a ledger that is
+	// Stirred are the routes that anything has happened to. They may have a Load, or a state that is
 	// Urgent.
 	Stirred []*Route
 }
@@ -70,7 +74,7 @@ func (it *Item) Route() *Route { return it.route }
 
 // New returns a scheduler whose jitter follows from seed.
 func New(seed uint64) *Scheduler {
-	return &Scheduler{jitter: rand.New(rand.NewPCG(seed, 0))}
+	return &Scheduler{spenders: map[*checkpoint.State][]*Route{}, jitter: rand.New(rand.NewPCG(seed, 0))}
 }
 
 // stepLines bounds a Step, so that what it charges does start at about that time.

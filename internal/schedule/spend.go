@@ -1,20 +1,26 @@
 package schedule
 
-import "time"
+import (
+	"time"
 
-// spend is what a call takes from one budget.
-type spend struct {
-	budget *budget
-	cost   int64
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/message"
+)
+
+// gateOf returns the gate at which lines wait for a budget, or nil if none has had to.
+func gateOf(b *budget.Budget) *gate {
+	g, _ := b.Waiters.(*gate)
+	return g
 }
 
 // checkLimits has a line wait for the budget in r.spends that answers latest, if any is not ready.
 func (r *Route) checkLimits(l *line, now Instant) hold {
 	latest, until, claims := -1, now, false
 	for i, s := range r.spends {
-		b := s.budget
-		next, own := b.rule.Next(&b.state, now, s.cost), true
-		if g := b.gate; next <= now && g != nil && g.claimUntil > now && g.claimant.blocker == b && g.claimant.rank().before(l.rank()) {
+		b := s.Budget
+		next, own := b.Next(now, s.Cost), true
+		if g := gateOf(b); next <= now && g != nil && g.claimUntil > now && g.claimant.blocker == b && g.claimant.rank().before(l.rank()) {
 			// Nothing wakes another route's lines if the claimant goes away, so they look again.
 			next, own = min(g.claimUntil, now+Instant(time.Second)), false
 		}
@@ -25,22 +31,24 @@ func (r *Route) checkLimits(l *line, now Instant) hold {
 	if latest < 0 {
 		return holdNone
 	}
-	b, limit := r.spends[latest].budget, r.limits[latest]
+	b, limit := r.spends[latest].Budget, r.limits[latest]
 	l.blocker = b
 	if r.demands[latest].perLine {
 		r.rest(l, until, now)
 		return holdLimit
 	}
-	if b.gate == nil {
-		b.gate = &gate{shared: limit.Shared}
+	g := gateOf(b)
+	if g == nil {
+		g = &gate{shared: limit.Shared}
+		b.Waiters = g
 	}
-	if g := b.gate; claims && (g.claimUntil <= now || g.claimant.blocker != b || !g.claimant.rank().before(l.rank())) {
+	if claims && (g.claimUntil <= now || g.claimant.blocker != b || !g.claimant.rank().before(l.rank())) {
 		g.claimant, g.claimUntil = l, until
 	}
 	if limit.Key == "" {
 		return r.block(l, until, holdLimit)
 	}
-	r.s.wait(l, b.gate, until)
+	r.s.wait(l, g, until)
 	r.shedIfCrowded(l, until-now)
 	return holdLimit
 }
@@ -50,17 +58,17 @@ func (r *Route) checkSaved(l *line, now Instant) hold {
 	var own, common bool
 	for i, s := range r.spends {
 		limit := r.limits[i]
-		if !limit.ledger.announced {
+		if !limit.Announced() {
 			return r.block(l, Never, holdSaving)
 		}
-		if s.budget.paid(now, s.cost) {
+		if s.Budget.Prepaid(now, s.Cost) {
 			continue
 		}
 		// A crash wastes credit, so no more keys are given some than are about to use it.
 		if r.saving.waiting.len() > min(r.lately, 1024) {
 			return r.block(l, Never, holdSaving)
 		}
-		limit.ledger.ask(limit, s.budget, s.cost)
+		s.Budget.Prepay(s.Cost)
 		own, common = true, common || limit.Key == ""
 	}
 	if common {
@@ -71,4 +79,38 @@ func (r *Route) checkSaved(l *line, now Instant) hold {
 		return holdSaving
 	}
 	return holdNone
+}
+
+// Saved takes the result of storing a batch, and wakes the lines that waited for it.
+func (s *Scheduler) Saved(state *checkpoint.State, batch *checkpoint.Batch, ok bool, now Instant) {
+	state.Saved(batch, ok, now)
+	if !ok {
+		return
+	}
+	for _, r := range s.spenders[state] {
+		s.openAll(&r.saving)
+		s.open(&r.gate)
+	}
+}
+
+// meter returns the fate of a new message that overflows a limit. Otherwise it counts the message in
+// every limit that overflows, and returns nil.
+func (r *Route) meter(it *Item) *Fate {
+	r.spends = r.spends[:0]
+	for i, l := range r.limits {
+		if l.Overflows {
+			n := r.demands[i].of(it)
+			r.spends = append(r.spends, budget.Spend{Budget: l.Budget(n.key), Cost: n.cost})
+		}
+	}
+	rule := r.state.Budgets.Meter(r.spends)
+	if rule == nil {
+		return nil
+	}
+	// The messages of a flood share one Fate.
+	detail, drop := rule.Overflow()
+	if f := r.overflow; f == nil || f.Detail != detail || f.Drop != drop {
+		r.overflow = &Fate{Reason: message.ReasonOverflow, Detail: detail, Drop: drop}
+	}
+	return r.overflow
 }

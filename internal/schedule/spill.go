@@ -33,7 +33,7 @@ func (r *Route) Spill(now Instant) []*Item {
 			wakes := r.wakesAt(l)
 			inMemory += int(l.front.len + l.back.len)
 			if l != r.only && (l.front.len+l.back.len > 1 || l.split() || wakes > now+soon ||
-				l.waitsAt != nil && l.waitsAt != &r.gate || r.classifier.priority.template != nil) {
+				l.waitsAt != nil && l.waitsAt != &r.gate || r.classifier.priority.Varies()) {
 				candidates = append(candidates, candidate{l, wakes})
 			}
 		}

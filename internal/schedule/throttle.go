@@ -3,6 +3,8 @@ package schedule
 import (
 	"time"
 
+	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -109,11 +111,11 @@ func (r *Route) keepPause(l *line, h *health, until, now Instant) {
 	if until-now < Instant(time.Second) {
 		return
 	}
-	key := routePauseKey
+	key := checkpoint.RoutePauseKey
 	if h != &r.health {
-		key = pausePrefix + l.key
+		key = checkpoint.PausePrefix + l.key
 	}
-	r.ledger.setFact(key, string(appendInts(nil, int64(max(until, h.pausedUntil)))))
+	r.state.Values.Set(key, string(stored.AppendInts(nil, int64(max(until, h.pausedUntil)))))
 }
 
 // tally counts the calls that the receiver has lately accepted.

@@ -7,13 +7,15 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/shaper/shaper/internal/stored"
 )
 
 var (
 	// ErrNewerFormat is returned for anything that a later release has stored.
-	ErrNewerFormat = errors.New("it was written by a newer shaper: upgrade this one")
+	ErrNewerFormat = stored.ErrNewerFormat
 	// ErrDamaged is returned for stored bytes that no release can have written.
-	ErrDamaged = errors.New("it is damaged")
+	ErrDamaged = stored.ErrDamaged
 )
 
 // JetStream error codes that the client library has no name for.

@@ -41,7 +41,7 @@ func open(t *testing.T) *Store {
 	return s
 }
 
-func (e Entry) apply(to state) {
+func apply(e Entry, to state) {
 	if to[e.Key] = string(e.Value); len(e.Value) == 0 {
 		delete(to, e.Key)
 	}
@@ -50,7 +50,7 @@ func (e Entry) apply(to state) {
 func load(t failer, s *Store, want state) *Journal {
 	t.Helper()
 	got := state{}
-	j, err := s.Load(t.Context(), owner, func(e Entry) { e.apply(got) })
+	j, err := s.Load(t.Context(), owner, func(e Entry) { apply(e, got) })
 	if must(t, err); !maps.Equal(got, want) {
 		t.Fatalf("loaded %q, want %q", got, want)
 	}
@@ -75,7 +75,7 @@ func TestAJournalAgreesWithAMap(t *testing.T) {
 		for _, entries := range rapid.SliceOfN(rapid.SliceOfN(entry, 0, 4), 0, 4).Draw(t, "appends") {
 			must(t, j.Append(t.Context(), entries))
 			for _, e := range entries {
-				e.apply(want)
+				apply(e, want)
 			}
 			if rapid.Bool().Draw(t, "compact") {
 				j.Cut()

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/stored"
 )
 
 const (
@@ -13,10 +14,7 @@ const (
 )
 
 // Entry is a key's new value. Both may be any bytes, and an empty Value deletes the key.
-type Entry struct {
-	Key   string
-	Value []byte
-}
+type Entry = stored.Entry
 
 // record is one stored message: a piece of a group of entries. A group is a single piece unless it
 // is one entry too large for a message, and it counts only once all of its pieces are stored.

@@ -13,8 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/store"
-	"github.com/shaper/shaper/internal/store/journal"
+	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -36,7 +37,7 @@ func TestNoSeriesOfCrashesExceedsALimit(t *testing.T) {
 			r.publish("a", rapid.IntRange(0, count).Draw(t, "a"))
 			r.publish("b", rapid.IntRange(0, 2*count).Draw(t, "b"))
 			r.run(time.Duration(rapid.Int64Range(0, int64(period)).Draw(t, "run")))
-			r.ledger.Tidy(r.now)
+			r.state.Tidy(r.now)
 			if rapid.Bool().Draw(t, "clean") {
 				r.stop()
 			}
@@ -119,16 +120,16 @@ func TestALeakyBucketsLargeCostOutlastsACrash(t *testing.T) {
 func TestSpendingFollowsALimitThroughChanges(t *testing.T) {
 	quota, pace := sliding("10/h"), leaky("100/s")
 	for name, c := range map[string]struct {
-		limits []Limit
+		limits []budget.Limit
 		calls  int
 	}{
-		"reordered":              {[]Limit{quota, pace}, 10},
-		"raised":                 {[]Limit{pace, sliding("15/h")}, 15},
-		"lowered":                {[]Limit{pace, sliding("5/h")}, 8},
-		"reordered and changed":  {[]Limit{sliding("12/2h"), leaky("50/s")}, 12},
-		"another algorithm":      {[]Limit{pace, bucket("10/h", 10)}, 10},
-		"the other one removed":  {[]Limit{quota}, 10},
-		"a new key starts fresh": {[]Limit{pace, sliding("10/h", keyed)}, 18},
+		"reordered":              {[]budget.Limit{quota, pace}, 10},
+		"raised":                 {[]budget.Limit{pace, sliding("15/h")}, 15},
+		"lowered":                {[]budget.Limit{pace, sliding("5/h")}, 8},
+		"reordered and changed":  {[]budget.Limit{sliding("12/2h"), leaky("50/s")}, 12},
+		"another algorithm":      {[]budget.Limit{pace, bucket("10/h", 10)}, 10},
+		"the other one removed":  {[]budget.Limit{quota}, 10},
+		"a new key starts fresh": {[]budget.Limit{pace, sliding("10/h", keyed)}, 18},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, Shape{}, policyOf(pace, quota))
@@ -147,7 +148,7 @@ func TestSpendingFollowsALimitThroughChanges(t *testing.T) {
 func TestALimitThatComesBackRemembers(t *testing.T) {
 	r := newRig(t, Shape{}, policyOf(leaky("100/s"), sliding("10/h")))
 	r.publish("a", 8)
-	for _, limits := range [][]Limit{r.policy.Limits[:1], r.policy.Limits} {
+	for _, limits := range [][]budget.Limit{r.policy.Limits[:1], r.policy.Limits} {
 		r.run(time.Second)
 		r.stop()
 		r.policy.Limits = limits
@@ -179,20 +180,20 @@ func TestTheJournalShrinksOnceBudgetsAreFresh(t *testing.T) {
 	wantBetween(t, "entries while spent", len(r.journal), 5000, 20_000)
 	for range 100 {
 		r.run(time.Second)
-		r.ledger.CaughtUp(r.now)
-		r.ledger.Tidy(r.now)
+		r.state.Budgets.CaughtUp(r.now)
+		r.state.Tidy(r.now)
 	}
 	want(t, "entries when fresh", len(r.journal), 2)
 }
 
-var update = flag.Bool("update", false, "write the fixture of the current ledger format")
+var update = flag.Bool("update", false, "write the fixture of the current format")
 
 type storedEntry struct{ Key, Value []byte }
 
 // fixtureRig has spent 2 of key a's 3 an hour, has key b paused for two hours, and has a message of
 // key c that has used two attempts.
 func fixtureRig(t *testing.T) (*rig, message.Message) {
-	r := newRig(t, Shape{}, policyOf(sliding("3/h", keyed, overflows, func(l *Limit) { l.Config.Margin = 250 * ms })))
+	r := newRig(t, Shape{}, policyOf(sliding("3/h", keyed, overflows, func(l *budget.Limit) { l.Config.Margin = 250 * ms })))
 	r.answer = func(s sent) message.Answer {
 		return map[string]message.Answer{"a": {Outcome: message.Delivered}, "b": {Outcome: message.Throttled, Wait: 2 * time.Hour}, "c": {Outcome: message.Failed}}[s.key]
 	}
@@ -200,7 +201,7 @@ func fixtureRig(t *testing.T) (*rig, message.Message) {
 	r.publish("b", 1)
 	failing := r.message("c")
 	r.admit(failing)
-	r.ledger.SetMark([]byte("mark"))
+	r.state.SetMark([]byte("mark"))
 	r.run(1100 * ms)
 	r.stop()
 	return r, failing
@@ -222,22 +223,22 @@ func TestALedgerOfFormat1Opens(t *testing.T) {
 	r.must(json.Unmarshal(data, &entries))
 	r.journal, r.sent, r.ended = nil, nil, nil
 	for _, e := range entries {
-		r.journal = append(r.journal, journal.Entry{Key: string(e.Key), Value: e.Value})
+		r.journal = append(r.journal, stored.Entry{Key: string(e.Key), Value: e.Value})
 	}
 	r.start(failing)
 	r.publish("a", 3)
 	r.publish("b", 1)
 	r.run(90 * time.Minute)
-	want(t, "mark", string(r.ledger.Mark()), "mark")
+	want(t, "mark", string(r.state.Mark()), "mark")
 	wantAll(t, "calls for a, b and c", []int{len(r.times("a")), len(r.times("b")), len(r.times("c"))}, []int{1, 0, 1})
 	want(t, "overflow", r.count(message.ReasonOverflow), 2)
 	want(t, "exhausted", r.count(message.ReasonRetriesExhausted), 1)
 }
 
 func TestALaterFormatIsRefused(t *testing.T) {
-	g := NewLedger()
-	g.Restore(journal.Entry{Key: headerKey, Value: []byte(`{"format":2,"limits":"something new"}`)})
-	if err := g.Resume(nil, epoch); !errors.Is(err, store.ErrNewerFormat) {
+	g := checkpoint.New()
+	g.Restore(stored.Entry{Key: "h", Value: []byte(`{"format":2,"limits":"something new"}`)})
+	if err := g.Resume(nil, epoch); !errors.Is(err, stored.ErrNewerFormat) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -248,15 +249,15 @@ func FuzzRestore(f *testing.F) {
 		f.Add(e.Key, e.Value)
 	}
 	f.Fuzz(func(t *testing.T, key string, value []byte) {
-		g := NewLedger()
-		for _, e := range append(slices.Clone(r.journal), journal.Entry{Key: key, Value: value}) {
+		g := checkpoint.New()
+		for _, e := range append(slices.Clone(r.journal), stored.Entry{Key: key, Value: value}) {
 			g.Restore(e)
 		}
 		if g.Resume(r.policy.Limits, r.now) != nil {
 			return
 		}
 		NewRoute(r.route.classifier, g)
-		if batch := g.Batch(r.now); batch.Entries[0].Key != headerKey {
+		if batch := g.Batch(r.now); batch.Entries[0].Key != "h" {
 			t.Fatalf("a snapshot starts with %q", batch.Entries[0].Key)
 		}
 	})

@@ -1,4 +1,6 @@
-package schedule
+// Package budget keeps what has been spent of each limit, so that no limit is passed: not through a
+// change of rate, a restart or a crash. It has no clock and does no I/O. Start at [Set].
+package budget
 
 import (
 	"cmp"
@@ -7,20 +9,22 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/shaper/shaper/algorithms"
 )
 
-// Ledger is all that must outlast the process, for one route or one shared limit: budgets, meters,
-// and small facts such as a long pause. It does no I/O. Its owner appends each Batch to a journal,
-// and replays that journal into Restore.
-type Ledger struct {
-	limits []*limit // those in force, in the order given to SetLimits, then the dormant ones
+// Instant is a time in Unix nanoseconds.
+type Instant = algorithms.Instant
+
+// Set is the budgets of one route's own limits, or of one shared limit. Its owner appends each Batch
+// to a journal, and replays that journal into Restore. It is not safe for concurrent use.
+type Set struct {
+	limits []*Limiter // those in force, in the order given to SetLimits, then the dormant ones
 	active int
-	routes []*Route // those that spend from it
 
 	watermark watermark
 	// quiet is a time up to which the source is known to hold nothing more.
 	quiet Instant
-	facts map[string]string
 
 	// announced is set once the journal says that the limits in force are in use. Nothing may leave
 	// before, or a crash would go unnoticed.
@@ -34,33 +38,36 @@ type Ledger struct {
 	restoring     restoring
 }
 
-// NewLedger returns an empty ledger.
-func NewLedger() *Ledger {
-	return &Ledger{facts: map[string]string{}, pending: changes{facts: map[string]bool{}}}
+// NewSet returns an empty set.
+func NewSet() *Set {
+	return &Set{}
 }
 
 // SetLimits puts limits in force. Each takes over the budgets of the present limit that has its key
 // and is most like it.
-func (g *Ledger) SetLimits(limits []Limit, now Instant) error {
-	if g.sameLimits(limits) {
+func (s *Set) SetLimits(limits []Limit, now Instant) error {
+	if s.sameLimits(limits) {
 		return nil
 	}
-	if err := g.setLimits(limits, now); err != nil {
+	if err := s.setLimits(limits, now); err != nil {
 		return err
 	}
-	g.announced = false
+	s.announced = false
 	// Budgets that needed no writing under the old limits may need it under the new.
-	g.startSnapshot()
+	s.Snapshot()
 	return nil
 }
 
-func (g *Ledger) sameLimits(limits []Limit) bool {
-	return slices.EqualFunc(g.limits[:g.active], limits, func(have *limit, want Limit) bool {
+// Limiter returns the budgets of the limit that had the given index in SetLimits or Resume.
+func (s *Set) Limiter(index int) *Limiter { return s.limits[index] }
+
+func (s *Set) sameLimits(limits []Limit) bool {
+	return slices.EqualFunc(s.limits[:s.active], limits, func(have *Limiter, want Limit) bool {
 		return reflect.DeepEqual(have.Limit, want)
 	})
 }
 
-func (g *Ledger) setLimits(limits []Limit, now Instant) error {
+func (s *Set) setLimits(limits []Limit, now Instant) error {
 	fresh := make([]*rules, len(limits))
 	for i, l := range limits {
 		var err error
@@ -68,48 +75,49 @@ func (g *Ledger) setLimits(limits []Limit, now Instant) error {
 			return fmt.Errorf("limit %d: %w", i+1, err)
 		}
 	}
-	next := g.match(limits)
+	next := s.match(limits)
 	for i, l := range next {
 		switch {
 		case l == nil:
-			next[i] = &limit{rules: fresh[i], ledger: g}
+			next[i] = &Limiter{set: s}
+			next[i].adopt(fresh[i])
 		case !reflect.DeepEqual(l.Limit, limits[i]):
 			if l.Overflows && limits[i].Overflows {
 				l.earlier = append(l.earlier, era{l.rules, now})
 			}
 			l.retire()
-			l.rules = fresh[i]
+			l.adopt(fresh[i])
 		}
 	}
-	for _, l := range g.limits {
-		if !slices.Contains(next, l) && (len(l.budgets.all) > 0 || l.crashed != nil) {
+	for _, l := range s.limits {
+		if !slices.Contains(next, l) && (l.budgets.Len() > 0 || l.crashed != nil) {
 			next = append(next, l)
 		}
 	}
-	g.limits, g.active = next, len(limits)
+	s.limits, s.active = next, len(limits)
 	for i, l := range next {
-		l.index, l.dormant = i, i >= g.active
+		l.index, l.dormant = i, i >= s.active
 	}
 	return nil
 }
 
 // match pairs each of limits with a present limit, or with nil.
-func (g *Ledger) match(limits []Limit) []*limit {
+func (s *Set) match(limits []Limit) []*Limiter {
 	type pair struct {
 		want     int
-		have     *limit
+		have     *Limiter
 		distance float64
 	}
 	var pairs []pair
 	for i, want := range limits {
-		for _, have := range g.limits {
+		for _, have := range s.limits {
 			if d := distance(have, want); !math.IsInf(d, 1) {
 				pairs = append(pairs, pair{i, have, d})
 			}
 		}
 	}
 	slices.SortStableFunc(pairs, func(a, b pair) int { return cmp.Compare(a.distance, b.distance) })
-	matched := make([]*limit, len(limits))
+	matched := make([]*Limiter, len(limits))
 	for _, p := range pairs {
 		if matched[p.want] == nil && !slices.Contains(matched, p.have) {
 			matched[p.want] = p.have
@@ -120,7 +128,7 @@ func (g *Ledger) match(limits []Limit) []*limit {
 
 // distance says how unlike two limits are. A name counts most, then the period, which is what tells
 // a daily quota from a rate, then the algorithm and the count.
-func distance(have *limit, want Limit) float64 {
+func distance(have *Limiter, want Limit) float64 {
 	ratio := func(a, b float64) float64 { return math.Abs(math.Log(a / b)) }
 	seconds := func(l Limit) float64 { return float64(l.Config.Rate.Count) / l.Config.Rate.PerSecond() }
 	named := want.Name != "" && have.Name == want.Name
@@ -142,15 +150,14 @@ func distance(have *limit, want Limit) float64 {
 
 // Tidy forgets a bounded number of budgets that equal fresh ones. It reports whether there are so
 // many that it should be called again soon.
-func (g *Ledger) Tidy(now Instant) (more bool) {
-	if g.compaction.walking {
+func (s *Set) Tidy(now Instant) (more bool) {
+	if s.compaction.walking {
 		return true
 	}
-	for _, l := range g.limits {
-		l.tidy(now, g.metered(), tidyStep)
-		more = more || len(l.budgets.all) > tidyStep
+	for _, l := range s.limits {
+		l.tidy(now, s.metered(), tidyStep)
+		more = more || l.budgets.Len() > tidyStep
 	}
-	g.planCompaction(now)
 	return more
 }
 
@@ -158,10 +165,10 @@ func (g *Ledger) Tidy(now Instant) (more bool) {
 const tidyStep = 1024
 
 // metered is the time before which no message is left to meter.
-func (g *Ledger) metered() Instant { return max(g.watermark.at(), g.quiet) }
+func (s *Set) metered() Instant { return max(s.watermark.at(), s.quiet) }
 
 // CaughtUp says that the source had nothing unread at the given time.
-func (g *Ledger) CaughtUp(now Instant) {
+func (s *Set) CaughtUp(now Instant) {
 	// The slack covers a message that is on its way.
-	g.quiet = now - Instant(5*time.Second)
+	s.quiet = now - Instant(5*time.Second)
 }

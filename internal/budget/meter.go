@@ -1,11 +1,9 @@
-package schedule
+package budget
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/message"
 )
 
 // meter judges one key's publish times.
@@ -14,7 +12,7 @@ import (
 // leave a little slower than that, by the margin, and under a lasting flood the difference would
 // pile up. So while the key is overflowing, the rate with the margin decides.
 type meter struct {
-	rule          *rule
+	rule          *Rule
 	exact, strict algorithms.State
 	hotUntil      Instant
 }
@@ -31,26 +29,33 @@ type watermark struct {
 // at is the time up to which meters have seen every message.
 func (w watermark) at() Instant { return w.published + w.shift }
 
-// advance moves the watermark to it, and reports whether it is new.
-func (w *watermark) advance(it *Item) bool {
-	published := Instant(it.Published.UnixNano())
-	if it.Sequence <= w.sequence && published <= w.published {
+// ClockShift is the sum of the steps back that publish times have taken.
+func (s *Set) ClockShift() Instant { return s.watermark.shift }
+
+// ReadPast reports whether every message that was published up to a time has been seen.
+func (s *Set) ReadPast(at Instant) bool { return s.watermark.published > at || s.quiet > at }
+
+// Observe takes each message that the source gives, and reports whether it is new. Only a new message
+// may be passed to Meter.
+func (s *Set) Observe(sequence uint64, published Instant) bool {
+	w := &s.watermark
+	if sequence <= w.sequence && published <= w.published {
 		return false
 	}
 	if back := w.published - published; back > Instant(time.Second) {
 		// The true gap is unknown. Taking it to be long can only let more in.
 		w.shift += back + Instant(time.Second)
 	}
-	w.sequence, w.published = it.Sequence, published
+	w.sequence, w.published = sequence, published
 	return true
 }
 
 // meterOf returns the meter of b, in terms of the rule that judges a message published at the given
 // time: the most generous since then, so that lowering a rate condemns no backlog.
-func (l *limit) meterOf(b *budget, at Instant) *meter {
+func (l *Limiter) meterOf(b *Budget, at Instant) *meter {
 	r := b.rule
 	for _, e := range l.earlier {
-		if old := e.of(b.key); at < e.until && old.exact != nil && old.moreGenerous(r) {
+		if old := e.Rule(b.key); at < e.until && old.exact != nil && old.moreGenerous(r) {
 			r = old
 		}
 	}
@@ -61,7 +66,7 @@ func (l *limit) meterOf(b *budget, at Instant) *meter {
 	return b.meter
 }
 
-func (m *meter) follow(to *rule, at Instant) {
+func (m *meter) follow(to *Rule, at Instant) {
 	from := m.rule
 	if m.rule = to; from == to || from.Config() == to.Config() {
 		return
@@ -116,50 +121,41 @@ func (m *meter) charge(at Instant, cost int64) {
 	}
 }
 
-// meter returns the fate of a new message that overflows a limit. Otherwise it charges the message
-// to every meter, and returns nil.
-func (r *Route) meter(it *Item) *Fate {
-	at := r.ledger.watermark.at()
-	var fate *Fate
-	r.meters = r.meters[:0]
-	for i, l := range r.limits {
-		if !l.Overflows {
-			continue
-		}
-		n := r.demands[i].of(it)
-		b := l.budget(n.key)
+// Spend is what a call or a message takes from one budget.
+type Spend struct {
+	Budget *Budget
+	Cost   int64
+}
+
+// Meter judges the message that was last observed, by the limits that overflow. If the message is
+// too much for one of them, Meter returns that limit's rule. Otherwise it counts the message in each,
+// and returns nil.
+func (s *Set) Meter(spends []Spend) (overflowed *Rule) {
+	at := s.watermark.at()
+	for _, spend := range spends {
+		b := spend.Budget
 		if b.rule.exact == nil {
 			continue // only other keys have a capacity
 		}
-		m := l.meterOf(b, at)
-		r.ledger.touch(l, b)
-		r.meters = append(r.meters, metering{m, n.cost})
+		m := b.rule.limiter.meterOf(b, at)
+		s.touch(b.rule.limiter, b)
 		// Where limits disagree, the message is kept.
-		if !m.admits(at, n.cost) && (fate == nil || fate.Drop) {
-			fate = b.rule.overflowed(l.Drops)
+		if !m.admits(at, spend.Cost) && (overflowed == nil || overflowed.limiter.Drops) {
+			overflowed = b.rule
 		}
 	}
-	if fate == nil {
-		for _, m := range r.meters {
-			m.charge(at, m.cost)
+	for _, spend := range spends {
+		if overflowed == nil && spend.Budget.rule.exact != nil {
+			spend.Budget.meter.charge(at, spend.Cost)
 		}
 	}
-	return fate
+	return overflowed
 }
 
-type metering struct {
-	*meter
-	cost int64
-}
-
-// overflowed returns the fate of what overflows r. A flood shares one.
-func (r *rule) overflowed(drop bool) *Fate {
-	if r.overflow == nil {
-		r.overflow = &Fate{Reason: message.ReasonOverflow, Detail: fmt.Sprintf("published faster than %s", r), Drop: drop}
+// Overflow says why a message overflowed r, and whether it is to be dropped.
+func (r *Rule) Overflow() (detail string, drop bool) {
+	if r.overflow == "" {
+		r.overflow = "published faster than " + r.String()
 	}
-	return r.overflow
-}
-
-func (r *rule) String() string {
-	return fmt.Sprintf("the limit of %s (%s)", r.Config().Rate, r.Config().Kind)
+	return r.overflow, r.limiter.Drops
 }

@@ -1,18 +1,21 @@
-package schedule
+package budget
 
 import (
 	"fmt"
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/table"
+	"github.com/shaper/shaper/internal/template"
 )
 
 // shortRefill is the longest refill that a crash may waste whole. Slower limits are written ahead.
 const shortRefill = 10*time.Second + 250*time.Millisecond
 
-// rule is a limit's arithmetic for one key, or for every key that has no override.
-type rule struct {
+// Rule is a limit's arithmetic for one key, or for every key that has no override.
+type Rule struct {
 	algorithms.Algorithm
+	limiter *Limiter
 	maxCost int64
 
 	// covered is the largest cost that may be charged without being written ahead: a restart after
@@ -24,7 +27,8 @@ type rule struct {
 	// exact judges publish times, and strict does so with the margin. The first is nil if the limit
 	// does not overflow, the second if the margin makes no difference.
 	exact, strict algorithms.Algorithm
-	overflow      *Fate
+	// overflow is what Overflow returns, once it has been asked for.
+	overflow string
 
 	// retired is set once other rules are in force. Budgets follow when they are next used.
 	retired bool
@@ -34,21 +38,21 @@ type rule struct {
 type rules struct {
 	Limit
 	since     Instant
-	base      *rule
-	overrides map[string]*rule
+	base      *Rule
+	overrides map[string]*Rule
 }
 
 func newRules(l Limit, since Instant) (*rules, error) {
-	cost, err := parseNumber(l.Cost, 1)
+	cost, err := template.ParseNumber(l.Cost, 1)
 	if err != nil {
 		return nil, fmt.Errorf("cost: %w", err)
 	}
-	rs := &rules{Limit: l, since: since, overrides: map[string]*rule{}}
+	rs := &rules{Limit: l, since: since, overrides: map[string]*Rule{}}
 	if rs.base, err = newRule(l.Config, cost, l.Overflows); err != nil {
 		return nil, err
 	}
 	for _, o := range l.Overrides {
-		if rs.overrides[shortKey(string(o.Key))], err = newRule(o.Config, cost, l.Overflows); err != nil {
+		if rs.overrides[table.ShortKey(string(o.Key))], err = newRule(o.Config, cost, l.Overflows); err != nil {
 			return nil, fmt.Errorf("override for %q: %w", o.Key, err)
 		}
 	}
@@ -61,19 +65,19 @@ func (l Limit) Validate() error {
 	return err
 }
 
-func newRule(c algorithms.Config, cost number, overflows bool) (*rule, error) {
+func newRule(c algorithms.Config, cost template.Number, overflows bool) (*Rule, error) {
 	a, err := algorithms.New(c)
 	if err != nil {
 		return nil, err
 	}
-	r := &rule{Algorithm: a, maxCost: a.MaxCost()}
+	r := &Rule{Algorithm: a, maxCost: a.MaxCost()}
 	if c.Kind == algorithms.LeakyBucket {
 		// Its refill is that of the last message, so it depends on the cost.
 		interval := max(a.Refill(), 1)
-		if cost.template != nil {
+		if cost.Varies() {
 			r.covered = int64(2 * time.Second / interval)
-		} else if cost.constant <= int64(shortRefill/interval) {
-			r.covered = max(cost.constant, 1)
+		} else if cost.Constant() <= int64(shortRefill/interval) {
+			r.covered = max(cost.Constant(), 1)
 		}
 	} else if r.block = r.maxCost / 100; a.Refill() <= shortRefill {
 		r.covered = r.maxCost
@@ -94,7 +98,8 @@ func newRule(c algorithms.Config, cost number, overflows bool) (*rule, error) {
 	return r, err
 }
 
-func (rs *rules) of(key string) *rule {
+// Rule returns the rule of a key.
+func (rs *rules) Rule(key string) *Rule {
 	if len(rs.overrides) > 0 {
 		if r := rs.overrides[key]; r != nil {
 			return r
@@ -111,7 +116,7 @@ func (rs *rules) retire() {
 }
 
 // afterCrash returns the worst that charges which were not written ahead can have left.
-func (r *rule) afterCrash(at Instant) algorithms.State {
+func (r *Rule) afterCrash(at Instant) algorithms.State {
 	if r.covered == 0 {
 		return algorithms.State{}
 	}
@@ -122,15 +127,24 @@ func (r *rule) afterCrash(at Instant) algorithms.State {
 	return s
 }
 
-func (r *rule) isWindow() bool {
+// String names the rule for an operator.
+func (r *Rule) String() string {
+	return fmt.Sprintf("the limit of %s (%s)", r.Config().Rate, r.Config().Kind)
+}
+
+// MaxCost returns the largest cost that can ever be spent at once.
+func (r *Rule) MaxCost() int64 { return r.maxCost }
+
+// IsWindow reports whether what is left unspent is lost, as against saved up in a bucket.
+func (r *Rule) IsWindow() bool {
 	return r.Config().Kind == algorithms.FixedWindow || r.Config().Kind == algorithms.SlidingWindow
 }
 
 // isQuota reports whether r counts calls over a long time, as against pacing them.
-func (r *rule) isQuota() bool { return r.isWindow() && r.covered == 0 }
+func (r *Rule) isQuota() bool { return r.IsWindow() && r.covered == 0 }
 
 // moreGenerous reports whether r admits traffic that other would not.
-func (r *rule) moreGenerous(other *rule) bool {
+func (r *Rule) moreGenerous(other *Rule) bool {
 	mine, theirs := r.Config().Rate.PerSecond(), other.Config().Rate.PerSecond()
 	return mine > theirs || mine == theirs && r.maxCost > other.maxCost
 }
