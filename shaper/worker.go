@@ -12,11 +12,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"go.uber.org/zap"
 
+	"github.com/shaper/shaper/internal/logqueue"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/control"
@@ -29,7 +31,9 @@ import (
 type Worker struct {
 	nc   *nats.Conn
 	name string
-	log  *zap.Logger
+	log  *zap.Logger // never blocks, so it may be used under a lock
+	// stalledSeconds is how long the watchdog has waited for the worker's locks.
+	stalledSeconds atomic.Int32
 	// changed asks for a reconcile.
 	changed chan struct{}
 	// reloading has a Reload, or setting up, run alone.
@@ -66,10 +70,11 @@ func NewWorker(nc *nats.Conn, cfg Config) (*Worker, error) {
 		return nil, err
 	}
 	host, _ := os.Hostname()
+	log, _ := logqueue.New(cfg.Log)
 	return &Worker{
 		// Containers may share both a host name and a process ID.
 		nc: nc, name: fmt.Sprintf("%s-%d-%s", host, os.Getpid(), strings.ToLower(rand.Text()[:4])),
-		log: cfg.Log, config: cfg, plans: plans, problem: errors.New("the worker is starting"),
+		log: log, config: cfg, plans: plans, problem: errors.New("the worker is starting"),
 		changed: make(chan struct{}, 1), slots: map[string]*slot{}, shared: map[string]*sharedAccount{},
 	}, nil
 }
@@ -83,13 +88,13 @@ func (c Config) withDefaults() Config {
 
 // Run works until ctx ends, and then stops cleanly: calls in flight finish, within ShutdownTimeout,
 // and the rest is handed back. It waits for NATS however long that takes. It ends early only with a
-// *SetupError. Call it once.
+// *SetupError, or when its engine is stuck: the worker has then given up its routes, and the process
+// should exit. Call it once.
 func (w *Worker) Run(ctx context.Context) error {
 	// The helpers outlive ctx, since stopping needs them.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
 	defer end()
+	defer func() { _ = w.log.Sync() }()
 	s, err := w.start(ctx, life)
 	if err != nil {
 		if ctx.Err() != nil {
@@ -97,6 +102,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		}
 		return err
 	}
+	var helpers sync.WaitGroup
 	helpers.Go(func() { w.engine.run(life) })
 	if s.control != nil {
 		helpers.Go(func() { w.poll(life, s) })
@@ -106,9 +112,22 @@ func (w *Worker) Run(ctx context.Context) error {
 		defer func() { _ = reports.Unsubscribe() }()
 	}
 	w.log.Info("the worker has started", zap.String("worker", w.name))
-	err = w.supervise(ctx)
+	// A stuck worker's goroutines never end, so only the watchdog's verdict is waited for then.
+	ended := make(chan error, 2)
+	go func() {
+		err := w.supervise(ctx)
+		end()
+		helpers.Wait()
+		ended <- err
+	}()
+	go func() {
+		if w.watchForStall(life) {
+			ended <- errStuck
+		}
+	}()
+	err = <-ended
 
-	closing, cancel := context.WithTimeout(life, 2*time.Second)
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	if err := s.leases.Close(closing); err != nil {
 		w.log.Warn("the leases were not released, so other workers will wait for them to lapse", zap.Error(err))
@@ -136,7 +155,9 @@ func (w *Worker) start(ctx, life context.Context) (*site, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.site, w.problem, w.engine = s, nil, newEngine(s.clock, timer.New(), s.leases.Valid)
+	w.site, w.problem, w.engine = s, nil, newEngine(s.clock, timer.New(), func() bool {
+		return s.leases.Valid() && w.stalledSeconds.Load() <= stuckAfter
+	})
 	s.leases.Want(units(w.plans))
 	return s, nil
 }
@@ -213,6 +234,9 @@ func units(plans []*plan) []lease.Unit {
 // Ready returns nil while the worker is connected, and each route is consumed by it or leased to
 // another. Otherwise it says why not.
 func (w *Worker) Ready() error {
+	if err := w.Healthy(); err != nil {
+		return err
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.ready()
@@ -239,6 +263,9 @@ func (w *Worker) ready() error {
 
 // Status reports on every route. It takes a bounded time, however many messages and keys there are.
 func (w *Worker) Status() Status {
+	if err := w.Healthy(); err != nil {
+		return Status{Worker: w.name, Problem: err.Error(), Routes: []RouteStatus{}}
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	status := Status{Worker: w.name, Routes: make([]RouteStatus, len(w.plans))}

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -14,8 +15,9 @@ func newRunCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "run",
 		Short: "Run the worker",
-		Long: `Run the file's routes until SIGTERM or Ctrl-C. That finishes the calls in flight and hands the
-rest back; a second signal ends the process at once.
+		Long: `Run the file's routes until SIGTERM or Ctrl-C. That finishes the calls in flight, hands the
+rest back and parks core messages; the status is 1 if any could not be stored. A second signal ends
+the process at once.
 
 The file is reloaded a second after it, or a file that it reads, last changed, and at once on
 SIGHUP. A bad or missing file leaves the last good one in force. Changes to [nats], [embedded],
@@ -25,13 +27,19 @@ SIGHUP. A bad or missing file leaves the last good one in force. Changes to [nat
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			hangups := make(chan os.Signal, 1)
 			signal.Notify(hangups, syscall.SIGHUP)
+			// Otherwise a write to a closed stdout or stderr would kill the process, with all its routes.
+			signal.Ignore(syscall.SIGPIPE)
 			daemon.TuneGC()
 			d, err := daemon.New(filePath(cmd), cmd.ErrOrStderr())
 			if err != nil {
 				return err
 			}
 			d.Version = buildVersion()
-			return d.Run(cmd.Context(), hangups)
+			if err = d.Run(cmd.Context(), hangups); err != nil {
+				// Printing the error blocks if nobody reads stderr, and the process must end even so.
+				time.AfterFunc(2*time.Second, func() { os.Exit(1) })
+			}
+			return err
 		},
 	}
 }

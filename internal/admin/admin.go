@@ -1,5 +1,7 @@
 // Package admin serves a worker's read-only HTTP listener: probes, metrics, status and the
 // dashboard. Nothing that it serves holds a message body or a secret.
+//
+// Start at [Handler], which reports on a [Source]. [RequireHost] keeps other sites' pages out.
 package admin
 
 import (
@@ -24,11 +26,15 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 
 // Source is the worker that a Handler reports on. Its methods are called from any goroutine.
 type Source interface {
+	// Healthy returns nil, or a fault that restarting the process would mend. It never blocks.
+	Healthy() error
 	// Ready returns nil, or why the worker is not ready.
 	Ready() error
 	Status() shaper.Status
 	// ConfigValid is false while the file on disk is one that the worker refused.
 	ConfigValid() bool
+	// DroppedLogLines counts the lines that the log could not take.
+	DroppedLogLines() uint64
 	// Space returns false while there is no connection to NATS. The server need not have JetStream.
 	Space() (store.Space, bool)
 }
@@ -36,14 +42,8 @@ type Source interface {
 // Handler answers GET and HEAD, and no other method. The version is shaper's, for the metrics.
 func Handler(source Source, version string) http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := source.Ready(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = fmt.Fprintln(w, "ready")
-	})
+	mux.Handle("GET /healthz", probe(source.Healthy, "ok"))
+	mux.Handle("GET /readyz", probe(source.Ready, "ready"))
 	mux.Handle("GET /metrics", metricsHandler(source, version))
 	var gatherer overview.Gatherer
 	mux.HandleFunc("GET /api/status", func(w http.ResponseWriter, r *http.Request) {
@@ -54,7 +54,7 @@ func Handler(source Source, version string) http.Handler {
 			o = overview.Alone(source.Status())
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(o) // The client has gone.
+		_ = json.NewEncoder(w).Encode(o) // It fails only if the client has gone.
 	})
 	dashboard, _ := fs.Sub(embedded, "dashboard") // The name is valid.
 	mux.Handle("GET /", http.FileServerFS(dashboard))
@@ -65,4 +65,15 @@ func Handler(source Source, version string) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		mux.ServeHTTP(w, r)
 	})
+}
+
+// probe answers 200 with the given word while check passes, and otherwise 503 with the reason.
+func probe(check func() error, word string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, word)
+	}
 }

@@ -22,12 +22,15 @@ import (
 
 // worker is a Source with a made-up status.
 type worker struct {
-	notReady error
-	badFile  bool
-	routes   []shaper.RouteStatus
-	space    store.Space
+	unhealthy error
+	notReady  error
+	badFile   bool
+	routes    []shaper.RouteStatus
+	space     store.Space
 }
 
+func (w worker) Healthy() error             { return w.unhealthy }
+func (w worker) DroppedLogLines() uint64    { return 0 }
 func (w worker) Ready() error               { return w.notReady }
 func (w worker) ConfigValid() bool          { return !w.badFile }
 func (w worker) Status() shaper.Status      { return shaper.Status{Worker: "w1", Routes: w.routes} }
@@ -68,6 +71,13 @@ func busyRoute() shaper.RouteStatus {
 	}
 	r.Totals.Wait.Counts[0], r.Totals.Wait.Counts[2], r.Totals.Wait.Counts[len(shaper.HistogramBounds)] = 3, 4, 1
 	return r
+}
+
+func TestHealthFailsWithTheReason(t *testing.T) {
+	t.Parallel()
+	if code, body := request(worker{unhealthy: errors.New("stuck")}, http.MethodGet, "/healthz"); code != 503 || body != "stuck\n" {
+		t.Errorf("got %d %q", code, body)
+	}
 }
 
 func TestProbes(t *testing.T) {

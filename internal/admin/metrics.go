@@ -15,18 +15,19 @@ import (
 	"github.com/shaper/shaper/shaper"
 )
 
-// natsPatience is the longest that a scrape waits for NATS.
-const natsPatience = time.Second
+// natsTimeout is the longest that a scrape waits for NATS.
+const natsTimeout = time.Second
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("shaper_"+name, help, labels, nil)
 }
 
-// No metric has a key as a label: keys are users' data, and without number.
+// No metric has a key as a label: keys are users' data, and there can be millions.
 var (
 	buildInfo   = describe("build_info", "Always 1, with the version as a label.", "version", "goversion")
 	ready       = describe("ready", "1 while /readyz is 200.")
 	configValid = describe("config_valid", "0 while the file on disk is one that the worker refused.")
+	logDropped  = describe("dropped_log_lines_total", "Log lines lost because stderr was unread, closed or full.")
 
 	received     = describe("received_messages_total", "Messages taken from the source.", "route")
 	messages     = describe("messages_total", "Messages settled, by outcome.", "route", "outcome")
@@ -68,6 +69,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	s.gauge(buildInfo, 1, c.version, runtime.Version())
 	s.flag(ready, c.source.Ready() == nil)
 	s.flag(configValid, c.source.ConfigValid())
+	s.counter(logDropped, c.source.DroppedLogLines())
 	routes := c.source.Status().Routes
 	for _, route := range routes {
 		s.totals(route.Name, route.Totals)
@@ -84,18 +86,19 @@ func (c collector) deadLetters(routes []shaper.RouteStatus) map[string]uint64 {
 	if !ok {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), natsPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), natsTimeout)
 	defer cancel()
 	counts, err := deadletter.Look(space).Counts(ctx)
 	if err != nil {
 		return nil
 	}
 	for _, route := range routes {
-		counts[route.Name] += 0
+		counts[route.Name] += 0 // A route with no dead letters reports zero.
 	}
 	return counts
 }
 
+// scrape receives the metrics of one request.
 type scrape chan<- prometheus.Metric
 
 func (s scrape) totals(route string, t shaper.Totals) {

@@ -62,6 +62,8 @@ type Embedded struct {
 // Admin describes the read-only HTTP listener.
 type Admin struct {
 	Listen string
+	// Hosts lists the names, besides localhost and IP addresses, that requests may be addressed to.
+	Hosts []string
 }
 
 // Log describes what is written to stderr.

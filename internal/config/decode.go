@@ -135,6 +135,10 @@ func (d *decoder) decodeList(l lister, n *node, k key, selected *word) {
 		items = []*node{n}
 	case n.kind != unstable.Array && k.keys != nil:
 		d.fail(s, "must be a table, not %s: write %s and then its keys (%s)", n.what(), k.header(), strings.Join(k.names(), ", "))
+	case n.env != "": // A variable lists its values with commas between them.
+		for item := range strings.FieldsFuncSeq(n.text, func(r rune) bool { return r == ',' || r == ' ' }) {
+			items = append(items, fromVariable(k, n.env, item))
+		}
 	case n.kind != unstable.Array:
 		d.fail(s, "must be a list, not %s: write %s = [%s]", n.what(), k.name, n.example())
 		return

@@ -30,6 +30,9 @@ func (d *decoder) server(doc *document) *File {
 			ShutdownTimeout:    doc.Shutdown.Timeout.d,
 		},
 	}
+	for _, host := range doc.Admin.Hosts.items {
+		file.Admin.Hosts = append(file.Admin.Hosts, host.v)
+	}
 	if doc.embedded() && !d.strayed("url", "context") {
 		d.checkEmbedded(doc)
 	} else {

@@ -43,7 +43,8 @@ type embeddedTable struct {
 
 type adminTable struct {
 	place
-	Listen address `toml:"listen" default:"127.0.0.1:8480" doc:"The address of /healthz, /readyz, /metrics, /api/status and the dashboard."`
+	Listen address    `toml:"listen" default:"127.0.0.1:8480" doc:"The address of /healthz, /readyz, /metrics, /api/status and the dashboard."`
+	Hosts  list[text] `toml:"hosts" most:"256" form:"host" doc:"The host names that requests may use, besides localhost and IP addresses, as for a proxy in front. Others get 403 if listen is a loopback address, or if this is set."`
 }
 
 type logTable struct {

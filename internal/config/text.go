@@ -27,6 +27,7 @@ var forms = map[string]struct {
 		regexp.MustCompile(`^((\*|[^\pZ\pC.*>]+)\.)*(\*|>|[^\pZ\pC.*>]+)$`),
 		"a subject has no space or empty token, * stands for one whole token, and > for all that follow",
 	},
+	"host":   {regexp.MustCompile(`^[A-Za-z0-9_.-]+(:[0-9]+)?$`), "give a name alone, such as shaper.example.com"},
 	"header": {regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$"), "a header's name cannot have a space, a colon or the like"},
 }
 

@@ -1,7 +1,11 @@
 // Package daemon is the process around a Worker: its log, admin listener, connection and reloads.
+//
+// A bad file never replaces a good one, and a stop always ends: [Daemon.Run] returns soon after the
+// shutdown timeout, even if the worker is stuck. Start at [New].
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +21,7 @@ import (
 	"github.com/shaper/shaper/internal/admin"
 	"github.com/shaper/shaper/internal/config"
 	"github.com/shaper/shaper/internal/connect"
+	"github.com/shaper/shaper/internal/embedded"
 	"github.com/shaper/shaper/internal/logging"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/shaper"
@@ -34,8 +39,8 @@ type Daemon struct {
 	watch    *watch
 
 	mu      sync.Mutex
-	file    *config.File // the last good one
-	refused bool         // the file on disk is not that one, through its own fault
+	file    *config.File // the last good file
+	refused bool         // the file on disk has a mistake, so file is an earlier version
 	waiting error        // why there is no worker yet
 	link    *connect.Link
 	worker  *shaper.Worker
@@ -66,13 +71,12 @@ func (d *Daemon) AdminURL() string { return "http://" + d.listener.Addr().String
 // Run runs the worker until ctx ends, and returns nil after a clean stop. It reloads when the file
 // changes, and at each value from hangups, which may be nil.
 func (d *Daemon) Run(ctx context.Context, hangups <-chan os.Signal) error {
+	defer d.log.Flush()
 	d.log.Info("starting", zap.String("file", d.first.Path), zap.Int("routes", len(d.first.Worker.Routes)), zap.String("admin", d.AdminURL()))
 	d.logWarnings(d.first)
 
-	var background sync.WaitGroup
-	defer background.Wait()
 	server := &http.Server{
-		Handler:           admin.Handler(d, d.Version),
+		Handler:           d.adminHandler(),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          zap.NewStdLog(d.log.Logger),
@@ -80,19 +84,55 @@ func (d *Daemon) Run(ctx context.Context, hangups <-chan os.Signal) error {
 	defer func() { _ = server.Close() }()
 	running, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	background.Go(func() { fail(fmt.Errorf("the admin listener failed: %w", server.Serve(d.listener))) })
-	background.Go(func() { d.followFile(running, hangups) })
+	go func() { fail(fmt.Errorf("the admin listener failed: %w", server.Serve(d.listener))) }()
+	go d.followFile(running, hangups)
 	defer context.AfterFunc(ctx, func() { d.log.Info("stopping; a second signal ends the process at once") })()
 
-	err := d.work(running, fail)
+	err := d.workUntilStopped(running, fail)
 	switch {
 	case ctx.Err() == nil && running.Err() != nil:
-		err = context.Cause(running)
+		if errors.Is(err, context.Canceled) {
+			err = nil
+		}
+		err = errors.Join(context.Cause(running), err)
 	case err == nil || ctx.Err() != nil && errors.Is(err, context.Canceled):
 		d.log.Info("stopped")
 		return nil
 	}
 	return d.log.Mask().Error(err)
+}
+
+// adminHandler checks the Host of requests to a loopback listener, which its user takes for private.
+// Any other listener is reached under names that only the user knows, so it checks only if given them.
+func (d *Daemon) adminHandler() http.Handler {
+	handler, hosts := admin.Handler(d, d.Version), d.first.Admin.Hosts
+	if len(hosts) > 0 || d.listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		return admin.RequireHost(hosts, handler)
+	}
+	return handler
+}
+
+// stopGrace is the time that a stop gets beyond the shutdown timeout, for its last writes to NATS.
+const stopGrace = 15 * time.Second
+
+// workUntilStopped is work, except that it does not wait for a stop that takes too long.
+func (d *Daemon) workUntilStopped(ctx context.Context, fail func(error)) error {
+	done := make(chan error, 1)
+	go func() { done <- d.work(ctx, fail) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	d.mu.Lock()
+	limit := d.file.Worker.ShutdownTimeout + stopGrace
+	d.mu.Unlock()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(limit):
+		return fmt.Errorf("the worker did not stop within %s, so its next start is as after a crash", limit)
+	}
 }
 
 // work connects and runs the worker. The link, and with it the embedded server, outlasts the worker.
@@ -102,6 +142,17 @@ func (d *Daemon) work(ctx context.Context, fail func(error)) error {
 		return err
 	}
 	defer link.Close()
+	if server := link.Embedded(); server != nil {
+		repairing, stop := context.WithCancel(context.WithoutCancel(ctx)) // A stop writes too.
+		var repairs sync.WaitGroup
+		defer repairs.Wait()
+		defer stop()
+		repairs.Go(func() {
+			if err := server.KeepWritable(repairing); err != nil {
+				fail(err)
+			}
+		})
+	}
 	worker, err := d.newWorker(link)
 	if err != nil {
 		return err
@@ -149,14 +200,39 @@ func (d *Daemon) current() (*shaper.Worker, error) {
 	return d.worker, nil
 }
 
+// storeProblem returns why the embedded server, if there is one, cannot write.
+func (d *Daemon) storeProblem() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.link == nil || d.link.Embedded() == nil {
+		return nil
+	}
+	return d.link.Embedded().Problem()
+}
+
+// Healthy returns nil, or a fault that a restart would mend. A restart mends neither a full disk nor
+// a NATS server that is away.
+func (d *Daemon) Healthy() error {
+	if err := d.storeProblem(); err != nil && !errors.Is(err, embedded.ErrDiskFull) {
+		return d.log.Mask().Error(err)
+	}
+	if worker, err := d.current(); err == nil {
+		return worker.Healthy()
+	}
+	return nil
+}
+
 // Ready returns nil, or why the worker is not ready.
 func (d *Daemon) Ready() error {
 	worker, err := d.current()
 	if err == nil {
-		err = worker.Ready()
+		err = cmp.Or(d.storeProblem(), worker.Ready())
 	}
 	return d.log.Mask().Error(err)
 }
+
+// DroppedLogLines counts the lines that the log could not take.
+func (d *Daemon) DroppedLogLines() uint64 { return d.log.Dropped() }
 
 // Status returns the worker's report.
 func (d *Daemon) Status() shaper.Status {

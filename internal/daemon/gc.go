@@ -17,7 +17,8 @@ func TuneGC() {
 	}
 }
 
-// retune runs again after each collection, which finds its object unreachable.
+// retune sets the percentage for the next collection. It runs again after each collection, as the
+// cleanup of an object that nothing points to.
 func retune(last time.Time) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"reflect"
 	"time"
 
 	"go.uber.org/zap"
@@ -19,7 +20,7 @@ const (
 	retryWhenRefused = 5 * time.Second
 )
 
-// followFile reloads until ctx ends. A hangup says that the file is complete, so it acts at once.
+// followFile reloads until ctx ends. A hangup says that the file is complete, so it reloads at once.
 func (d *Daemon) followFile(ctx context.Context, hangups <-chan os.Signal) {
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
@@ -36,13 +37,13 @@ func (d *Daemon) followFile(ctx context.Context, hangups <-chan os.Signal) {
 			hangup, failure = true, ""
 		case <-ticker.C:
 		}
-		changed, still := d.watch.poll(time.Now())
+		changed, whole := d.watch.poll(time.Now())
 		due := changed || failure != "" && time.Now().After(retryAt)
-		if !hangup && (!due || !still) {
+		if !hangup && (!due || !whole) {
 			continue
 		}
 		err := d.reload(ctx)
-		if hangup && errors.Is(err, errChanging) { // the file may only have named others to watch
+		if hangup && errors.Is(err, errChanging) { // perhaps the file only names new files to watch
 			d.watch.poll(time.Now())
 			err = d.reload(ctx)
 		}
@@ -57,7 +58,7 @@ func (d *Daemon) followFile(ctx context.Context, hangups <-chan os.Signal) {
 			}
 			failure, retryAt = err.Error(), time.Now().Add(retryWhenRefused)
 		default:
-			if changed || hangup { // a mere retry has learned nothing new of the file
+			if changed || hangup { // a retry of an unchanged file is not logged again
 				d.setRefused(false)
 				d.log.Warn("the reload is put off, and will be tried again", zap.Error(err))
 				failure = err.Error()
@@ -67,7 +68,7 @@ func (d *Daemon) followFile(ctx context.Context, hangups <-chan os.Signal) {
 	}
 }
 
-// isRefusal tells a fault of the file from one that passes, such as NATS being away.
+// isRefusal reports whether err is the file's fault, and not a passing one such as NATS being away.
 func isRefusal(err error) bool {
 	_, badFile := errors.AsType[*config.Error](err)
 	_, badSetup := errors.AsType[*shaper.SetupError](err)
@@ -88,10 +89,10 @@ func (d *Daemon) reload(ctx context.Context) error {
 	d.mu.Lock()
 	last, link, worker := d.file, d.link, d.worker
 	if worker == nil {
-		d.file = file // the worker will start with this one
+		d.file = file // the worker will start with this file
 	}
 	d.mu.Unlock()
-	// The connection still uses the first file's secrets, and calls in flight the last one's.
+	// The connection still uses the first file's secrets, and calls in flight use the previous file's.
 	d.log.Hide(d.first.Secrets, last.Secrets, file.Secrets)
 	if worker != nil {
 		ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
@@ -121,7 +122,7 @@ func needingRestart(old, file *config.File) []string {
 	if old.Embedded != file.Embedded {
 		settings = append(settings, "[embedded]")
 	}
-	if old.Admin != file.Admin {
+	if !reflect.DeepEqual(old.Admin, file.Admin) {
 		settings = append(settings, "[admin]")
 	}
 	if old.Log.Format != file.Log.Format {

@@ -16,8 +16,10 @@ const (
 	// stillFor is how long files must stay unchanged to be trusted. Half a file can be valid, and
 	// lack a limit.
 	stillFor = time.Second
-	// mostBytes is read of each file: more than config accepts.
-	mostBytes = 32 << 20
+	// overdueAfter is how long the files that the main file reads may put a reload off by changing.
+	overdueAfter = 2 * time.Second
+	// maxFileBytes is how much of each file is compared: more than package config accepts.
+	maxFileBytes = 32 << 20
 )
 
 // errChanging says that a load may have seen half a change.
@@ -25,13 +27,18 @@ var errChanging = errors.New("the files are still changing")
 
 type digest [sha256.Size]byte
 
-// watch notices changes to a file and to those that it reads. It compares contents, found by path,
+var emptyDigest digest = sha256.Sum256(nil)
+
+// watch notices changes to the main file and to the files that it reads. It compares contents, found by path,
 // so it works however a file is replaced and on any file system.
 type watch struct {
-	paths  []string // the file itself comes first
+	paths  []string // the main file comes first
 	seen   []digest // at the last poll
-	since  time.Time
 	loaded []digest // at the last load, good or bad
+
+	mainChangedAt, anyChangedAt time.Time
+	// pendingSince is the time of the first change that has not been loaded. It is zero if there is none.
+	pendingSince time.Time
 }
 
 // newWatch loads the file for the first time.
@@ -45,12 +52,39 @@ func newWatch(path string) (*watch, *config.File, error) {
 	return &watch{paths: append([]string{path}, file.Files...), seen: seen, loaded: seen}, file, nil
 }
 
-// poll reports whether the files differ from those last loaded, and whether they have been still.
-func (w *watch) poll(now time.Time) (changed, still bool) {
+// poll reports whether the files differ from those last loaded, and whether they can be trusted to be
+// whole.
+func (w *watch) poll(now time.Time) (changed, whole bool) {
 	if current := digests(w.paths); !slices.Equal(current, w.seen) {
-		w.seen, w.since = current, now
+		if current[0] != w.seen[0] {
+			w.mainChangedAt = now
+		}
+		w.seen, w.anyChangedAt = current, now
 	}
-	return !slices.Equal(w.seen, w.loaded), now.Sub(w.since) >= stillFor
+	changed = !slices.Equal(w.seen, w.loaded)
+	if changed && w.pendingSince.IsZero() {
+		w.pendingSince = now
+	}
+	if now.Sub(w.anyChangedAt) >= stillFor {
+		if !changed {
+			w.pendingSince = time.Time{}
+		}
+		return changed, true
+	}
+	return changed, changed && w.overdue(now)
+}
+
+// overdue reports whether to reload although a file has just changed. Among many tokens that rotate,
+// there may never be a still second. The main file must be still even so, and a file that has just
+// been emptied is about to be written. A poll that saw no change is preferred, for a while.
+func (w *watch) overdue(now time.Time) bool {
+	for i, sum := range w.seen {
+		if sum == emptyDigest && (i >= len(w.loaded) || w.loaded[i] != sum) {
+			return false
+		}
+	}
+	waited := now.Sub(w.pendingSince)
+	return now.Sub(w.mainChangedAt) >= stillFor && (waited >= 2*overdueAfter || waited >= overdueAfter && now.After(w.anyChangedAt))
 }
 
 // load returns the file as the last poll saw it. If it has changed since, or reads files that were
@@ -66,7 +100,7 @@ func (w *watch) load() (*config.File, error) {
 		w.loaded = nil
 		return nil, errChanging
 	}
-	w.loaded = w.seen
+	w.loaded, w.pendingSince = w.seen, time.Time{}
 	return file, err
 }
 
@@ -78,7 +112,7 @@ func digests(paths []string) []digest {
 			continue
 		}
 		if file, err := os.Open(path); err == nil {
-			text, _ := io.ReadAll(io.LimitReader(file, mostBytes)) // a short read is a change like any other
+			text, _ := io.ReadAll(io.LimitReader(file, maxFileBytes)) // a short read is a change like any other
 			_ = file.Close()
 			sums[i] = sha256.Sum256(text)
 		}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
@@ -84,5 +86,45 @@ func TestWatchDiscardsALoadOfWhatItHasNotSeenStill(t *testing.T) {
 	write(t, rate, "2/s")
 	if changed, _ := w.poll(now); !changed {
 		t.Error("the file that it now reads is not watched")
+	}
+}
+
+func TestWatchReloadsWhileFilesThatItReadsKeepChanging(t *testing.T) {
+	t.Parallel()
+	for _, polls := range []int{1, 3} { // between changes
+		path := filepath.Join(t.TempDir(), "shaper.toml")
+		rate := filepath.Join(filepath.Dir(path), "rate")
+		text := routeText + "[[route.limit]]\nalgorithm = 'leaky_bucket'\nrate = '${file:rate}'\n"
+		write(t, rate, "1/s")
+		write(t, path, text)
+		w, _, err := newWatch(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		now := time.Now()
+		reloadsIn20s := func(alsoMain bool) (reloads int) {
+			for i := range 100 {
+				if i%polls == 0 {
+					write(t, rate, strconv.Itoa(i+2)+"/s")
+				}
+				if alsoMain {
+					write(t, path, text+strings.Repeat("#", i+1))
+				}
+				now = now.Add(pollEvery)
+				if changed, whole := w.poll(now); changed && whole {
+					if _, err := w.load(); err != nil {
+						t.Fatal(err)
+					}
+					reloads++
+				}
+			}
+			return reloads
+		}
+		if n := reloadsIn20s(false); n < 4 || n > 10 {
+			t.Errorf("%d reloads with a change every %d polls", n, polls)
+		}
+		if n := reloadsIn20s(true); n > 0 {
+			t.Errorf("%d reloads of a main file that is still being written", n)
+		}
 	}
 }

@@ -1,4 +1,8 @@
-// Package embedded runs a NATS server inside the process, on a data folder that it locks.
+// Package embedded runs a NATS server inside the process, for a file that names no other server.
+//
+// Only one server at a time uses a data folder, which it locks. A worker calls [Start], and then
+// [Server.KeepWritable] so that the server outlasts a full disk. A command joins the worker's server
+// if there is one, and otherwise calls [StartPrivate].
 package embedded
 
 import (
@@ -9,7 +13,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -18,11 +22,17 @@ import (
 	"github.com/shaper/shaper/internal/config"
 )
 
-// Server is a running server. It heeds no signal: its owner stops it, after its clients.
+// Server is a running server. It ignores signals: its owner calls Stop, after closing its clients.
 type Server struct {
-	server  *server.Server
+	config  config.Embedded
+	options *server.Options
+	log     *zap.Logger
 	folder  *folder
-	token   string
+	// unopenedAtStart counts the streams that were already unusable when the process started.
+	unopenedAtStart int
+
+	current atomic.Pointer[instance]
+	problem atomic.Pointer[error]
 	stop    sync.Once
 	stopped chan struct{}
 }
@@ -47,13 +57,15 @@ func Start(cfg config.Embedded, domain string, log *zap.Logger) (*Server, error)
 	s, err := start(cfg, options, log)
 	wanted := filepath.Join(cfg.DataDir, wantedFile)
 	if locked, ok := errors.AsType[*LockedError](err); ok && locked.Worker == nil {
-		_ = os.WriteFile(wanted, []byte("a worker is waiting\n"), 0o600) // Or else it waits for the command to end.
+		_ = os.WriteFile(wanted, []byte("a worker is waiting\n"), 0o600) // If this fails, the worker waits for the command to end.
 	}
 	if err != nil {
 		return nil, err
 	}
 	_ = os.Remove(wanted)
-	if err := s.folder.announce(Address{URL: s.URL(), ServerID: s.server.ID()}); err != nil {
+	s.options.Port = s.address().Port // A restart must keep a port that the system chose.
+	s.unopenedAtStart = s.current.Load().unopenedStreams()
+	if err := s.announce(); err != nil {
 		s.Stop()
 		return nil, err
 	}
@@ -65,38 +77,26 @@ func start(cfg config.Embedded, options *server.Options, log *zap.Logger) (*Serv
 	if err != nil {
 		return nil, err
 	}
-	options.ServerName = "shaper"
-	options.NoSigs = true
-	options.Authorization = cfg.Token
-	options.JetStream, options.StoreDir = true, cfg.DataDir
-	options.SyncInterval, options.SyncAlways = cfg.Sync, cfg.SyncAlways
-	ns, err := server.NewServer(options)
+	first, err := startInstance(cfg, options, log)
 	if err != nil {
 		folder.unlock()
-		return nil, fmt.Errorf("the embedded server cannot start: %w", err)
+		return nil, err
 	}
-	s := &Server{server: ns, folder: folder, token: cfg.Token, stopped: make(chan struct{})}
-	serverLog := newServerLog(log)
-	ns.SetLogger(serverLog, false, false)
-	ns.Start()
-	for !ns.ReadyForConnections(time.Millisecond) {
-		select {
-		case err := <-serverLog.fatal:
-			s.Stop()
-			if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "listen" {
-				return nil, fmt.Errorf("the embedded server cannot listen on %s (%w): choose another embedded.listen, or set nats.url to use a server that is already there", cfg.Listen, op.Err)
-			}
-			return nil, fmt.Errorf("the embedded server cannot start on %s: %w", cfg.DataDir, err)
-		default:
-		}
-	}
-	serverLog.started.Store(true)
+	s := &Server{config: cfg, options: options, log: log, folder: folder, stopped: make(chan struct{})}
+	s.current.Store(first)
 	return s, nil
 }
 
+// announce tells commands where the server listens.
+func (s *Server) announce() error {
+	return s.folder.writeAddress(Address{URL: s.URL(), ServerID: s.current.Load().ID()})
+}
+
+func (s *Server) address() *net.TCPAddr { return s.current.Load().address }
+
 // URL is where clients on this machine reach a server that listens.
 func (s *Server) URL() string {
-	address := s.server.Addr().(*net.TCPAddr)
+	address := s.address()
 	host := address.IP.String()
 	if address.IP.IsUnspecified() {
 		host = "127.0.0.1"
@@ -106,15 +106,14 @@ func (s *Server) URL() string {
 
 // ClientOptions connect a client of this process, with no socket.
 func (s *Server) ClientOptions() []nats.Option {
-	return []nats.Option{nats.InProcessServer(dialer{s}), nats.Token(s.token)}
+	return []nats.Option{nats.InProcessServer(dialer{s}), nats.Token(s.config.Token)}
 }
 
-// Stop writes all to disk and frees the data folder.
+// Stop writes everything to disk and frees the data folder.
 func (s *Server) Stop() {
 	s.stop.Do(func() {
 		close(s.stopped)
-		s.server.Shutdown()
-		s.server.WaitForShutdown()
+		s.current.Load().stop()
 		s.folder.unlock()
 	})
 }

@@ -15,6 +15,8 @@ const (
 	addressFile = "server.json"
 	// wantedFile is written at each try by a worker that waits for a command to free the folder.
 	wantedFile = "wanted"
+	// probeFile is written for a moment, to learn whether a failing disk has recovered.
+	probeFile = "probe"
 )
 
 // Address is where a worker's server listens. It is only a hint, since a crash leaves it behind: a
@@ -27,7 +29,7 @@ type Address struct {
 // LockedError says that another process has the data folder.
 type LockedError struct {
 	Dir string
-	// Worker is where that process listens. It is nil if it does not: it is a command, or a worker
+	// Worker is where that process listens. It is nil if the process is a command, or a worker
 	// that is still starting.
 	Worker *Address
 }
@@ -40,7 +42,7 @@ func (e *LockedError) Error() string {
 }
 
 // folder is a locked data folder. Two servers on one folder would corrupt it, and nats-server takes
-// no lock of its own. The system frees this one however the process ends.
+// no lock of its own. The system frees the lock however the process ends.
 type folder struct {
 	dir  string
 	lock *flock.Flock
@@ -56,9 +58,9 @@ func lockFolder(dir string) (*folder, error) {
 		return nil, fmt.Errorf("the data folder cannot be used (%w): set embedded.data_dir to one that can be written", err)
 	}
 	if !locked {
-		return nil, &LockedError{Dir: dir, Worker: f.announced()}
+		return nil, &LockedError{Dir: dir, Worker: f.readAddress()}
 	}
-	f.withdraw()
+	f.removeAddress()
 	return f, nil
 }
 
@@ -69,11 +71,11 @@ func Wanted(dir string) bool {
 }
 
 func (f *folder) unlock() {
-	f.withdraw()
+	f.removeAddress()
 	_ = f.lock.Unlock()
 }
 
-func (f *folder) announce(address Address) error {
+func (f *folder) writeAddress(address Address) error {
 	text, err := json.Marshal(address)
 	if err != nil {
 		return err
@@ -81,7 +83,7 @@ func (f *folder) announce(address Address) error {
 	return os.WriteFile(filepath.Join(f.dir, addressFile), text, 0o600)
 }
 
-func (f *folder) announced() *Address {
+func (f *folder) readAddress() *Address {
 	var address Address
 	text, err := os.ReadFile(filepath.Join(f.dir, addressFile))
 	if err != nil || json.Unmarshal(text, &address) != nil {
@@ -90,4 +92,4 @@ func (f *folder) announced() *Address {
 	return &address
 }
 
-func (f *folder) withdraw() { _ = os.Remove(filepath.Join(f.dir, addressFile)) }
+func (f *folder) removeAddress() { _ = os.Remove(filepath.Join(f.dir, addressFile)) }

@@ -12,8 +12,8 @@ import (
 	"github.com/shaper/shaper/internal/config"
 )
 
-// grace is how long a command may keep the folder from a worker. Most end well within it.
-const grace = 3 * time.Second
+// giveWayAfter is how long a command may keep the folder from a worker. Most commands end sooner.
+const giveWayAfter = 3 * time.Second
 
 // StartPrivate starts a server with no listener, for a command that found no worker running. The
 // server gives way to a worker that wants the folder, and its clients then reconnect to that
@@ -29,8 +29,9 @@ func StartPrivate(cfg config.Embedded, domain string) (*Server, error) {
 	return s, err
 }
 
+// giveWay stops the server once a worker has wanted the folder for giveWayAfter.
 func (s *Server) giveWay() {
-	for unwanted := time.Now(); time.Since(unwanted) < grace; {
+	for unwanted := time.Now(); time.Since(unwanted) < giveWayAfter; {
 		select {
 		case <-s.stopped:
 			return
@@ -43,16 +44,17 @@ func (s *Server) giveWay() {
 	s.Stop()
 }
 
-// dialer connects to a server of this process or, once that has stopped, to the folder's next.
+// dialer connects to a server of this process or, once that has stopped, to the worker that now
+// has the data folder.
 type dialer struct{ *Server }
 
 func (d dialer) InProcessConn() (net.Conn, error) {
 	select {
 	case <-d.stopped:
 	default:
-		return d.server.InProcessConn()
+		return d.current.Load().InProcessConn()
 	}
-	worker := d.folder.announced()
+	worker := d.folder.readAddress()
 	if worker == nil {
 		return nil, errors.New("no worker has the data folder yet")
 	}

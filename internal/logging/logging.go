@@ -1,4 +1,7 @@
-// Package logging builds the worker's log, and keeps secrets out of it.
+// Package logging builds the worker's log from its file.
+//
+// Writing to the log never blocks, even if nobody reads it, and no line shows one of the file's
+// secrets. Start at [New]. A [Mask] hides the same secrets in text that goes elsewhere.
 package logging
 
 import (
@@ -11,6 +14,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/shaper/shaper/internal/config"
+	"github.com/shaper/shaper/internal/logqueue"
 	"github.com/shaper/shaper/internal/term"
 )
 
@@ -20,9 +24,12 @@ type Log struct {
 
 	level zap.AtomicLevel
 	mask  atomic.Pointer[Mask]
+	queue *logqueue.Queue
+	// unwritten counts the lines that the writer refused, as a closed pipe or a full disk does.
+	unwritten atomic.Uint64
 }
 
-// New returns a Log that writes to w as the file says.
+// New returns a Log that writes to w as the file says. Call Flush before the process exits.
 func New(w io.Writer, file *config.File) *Log {
 	l := &Log{level: zap.NewAtomicLevel()}
 	l.SetLevel(file.Log.Level)
@@ -42,8 +49,30 @@ func New(w io.Writer, file *config.File) *Log {
 		encoder = zapcore.NewConsoleEncoder(layout)
 		clean = func(text string) string { return term.Safe(l.Mask().Text(text)) }
 	}
-	l.Logger = zap.New(cleanCore{zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(w)), l.level), clean})
+	queued, queue := logqueue.New(zap.New(zapcore.NewCore(encoder, zapcore.AddSync(countingWriter{w, &l.unwritten}), l.level)))
+	// Lines are cleaned before they are queued, while the secrets that they may hold are still known.
+	l.Logger, l.queue = zap.New(cleanCore{queued.Core(), clean}), queue
 	return l
+}
+
+// Flush waits until all lines are written, or for a second at most.
+func (l *Log) Flush() { l.queue.Flush() }
+
+// Dropped counts the lines that were lost because the log was unread, closed or full.
+func (l *Log) Dropped() uint64 { return l.queue.Dropped() + l.unwritten.Load() }
+
+// countingWriter counts the writes that fail.
+type countingWriter struct {
+	out    io.Writer
+	failed *atomic.Uint64
+}
+
+func (w countingWriter) Write(line []byte) (int, error) {
+	n, err := w.out.Write(line)
+	if err != nil {
+		w.failed.Add(1)
+	}
+	return n, err
 }
 
 // SetLevel takes a level that config has checked.

@@ -23,6 +23,7 @@ func TestSecretsAreBlankedFromEveryPart(t *testing.T) {
 	log.With(zap.String("early", secret)).Info("said "+secret,
 		zap.Error(fmt.Errorf("get %q", secret)), zap.Strings("list", []string{secret}),
 		zap.ByteString("bytes", []byte(secret)), zap.Stringer("url", &url.URL{RawQuery: url.QueryEscape(secret)}), zap.Int("n", 1))
+	log.Flush()
 	if !json.Valid(out.Bytes()) || strings.Contains(out.String(), "hunt") || strings.Contains(out.String(), "]er") ||
 		strings.Count(out.String(), "[hidden]") != 6 || !strings.Contains(out.String(), `"n":1`) {
 		t.Error(out.String())
@@ -38,6 +39,7 @@ func TestLevelAndSecretsChangeLive(t *testing.T) {
 	log.SetLevel("debug")
 	log.Hide([]string{"rotated"})
 	child.Debug("rotated \x1b[2J")
+	log.Flush()
 	if got := out.String(); strings.Contains(got, "unseen") || !strings.HasSuffix(got, `DEBUG  route  [hidden] \x1b[2J`+"\n") {
 		t.Errorf("%q", got)
 	}
@@ -48,5 +50,18 @@ func TestMaskedErrorKeepsItsCause(t *testing.T) {
 	err := NewMask([]string{"hunter2"}).Error(fmt.Errorf("hunter2: %w", io.EOF))
 	if err.Error() != "[hidden]: EOF" || !errors.Is(err, io.EOF) {
 		t.Error(err)
+	}
+}
+
+func TestLinesForAClosedLogAreCounted(t *testing.T) {
+	t.Parallel()
+	reader, writer := io.Pipe()
+	_ = reader.Close()
+	log := New(writer, &config.File{})
+	log.Info("one")
+	log.Info("two")
+	log.Flush()
+	if log.Dropped() != 2 {
+		t.Errorf("%d lines were counted, want 2", log.Dropped())
 	}
 }

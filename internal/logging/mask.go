@@ -11,7 +11,7 @@ import (
 // shortestSecret keeps a value such as "1" from blanking every digit of a log.
 const shortestSecret = 4
 
-// Mask blanks secrets out of text. It is a last guard: code should not put them there at all.
+// Mask blanks secrets out of text. It is a last guard: code should keep secrets out of text anyway.
 type Mask struct{ replacer *strings.Replacer }
 
 // NewMask returns a Mask for the secrets, also as they look when quoted or in a URL.
@@ -23,7 +23,7 @@ func NewMask(secrets []string) Mask {
 			forms = append(forms, secret, quoted[1:len(quoted)-1], url.QueryEscape(secret), url.PathEscape(secret))
 		}
 	}
-	// Longest first, so that one secret that begins another leaves no tail showing.
+	// Longest first: if one secret is a prefix of another, the rest of the longer one must not show.
 	slices.SortFunc(forms, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
 	var pairs []string
 	for _, form := range slices.Compact(forms) {

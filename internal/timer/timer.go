@@ -1,5 +1,8 @@
 // Package timer wakes a select loop on time. Go's own timers fire in steps of about a millisecond
 // when the process is idle, which is too coarse to space calls evenly.
+//
+// A [Timer] may wake its owner early, but never fails to wake it. [Sleep] is for waits that need no
+// precision.
 package timer
 
 import (
@@ -20,12 +23,12 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 // Timer sends on C when the time given to Reset has passed. It may also send when nothing is due,
 // so the receiver must look at the clock; it never fails to send. One goroutine owns a Timer.
 type Timer struct {
-	// C receives the wake-ups. Those that nobody has received yet count as one.
+	// C receives the wake-ups. Several that nobody has received yet arrive as one.
 	C <-chan struct{}
 
 	wake    chan struct{}
 	coarse  *time.Timer
-	precise *alarm // nil if there is none
+	precise *alarm // nil where the system has no precise timer
 	// armed says that precise was set last, and may yet fire.
 	armed bool
 }
@@ -54,7 +57,8 @@ func (t *Timer) Reset(d time.Duration) {
 		return
 	}
 	t.coarse.Stop()
-	if t.armed = t.precise != nil && t.precise.set(d) == nil; !t.armed {
+	t.armed = t.precise != nil && t.precise.set(d) == nil
+	if !t.armed {
 		t.coarse.Reset(d)
 	}
 }
