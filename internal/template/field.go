@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shaper/shaper/internal/jsonpath"
 	"github.com/shaper/shaper/internal/spelling"
 	"github.com/shaper/shaper/message"
 )
@@ -35,9 +36,11 @@ type field struct {
 	kind kind
 	// name is the placeholder as written, less its braces and default.
 	name string
-	// path is a header's name, or a gjson path with nothing special left in it.
+	// path is a header's name, or a gjson path in which every special character is escaped.
 	path string
-	// skip is how many of the subject's tokens are passed over, and onward takes all the others.
+	// suspect is a part of the placeholder that reads like another tool's pattern or filter.
+	suspect string
+	// skip is how many of the subject's tokens are passed over, and onward takes all that follow them.
 	skip   int
 	onward bool
 
@@ -56,12 +59,16 @@ func cutField(text string) (f *field, rest string, err error) {
 	f = new(field)
 	f.name, f.fallback, f.hasDefault = strings.Cut(inside, "|")
 	word, path, dotted := strings.Cut(f.name, ".")
+	if strings.HasPrefix(word, "json[") {
+		word = "json"
+	}
 	index := slices.Index(kinds, word)
 	if index < 0 {
 		return nil, "", unknownField(word, f.name[len(word):])
 	}
 	var ok bool
-	switch f.kind = kind(index); f.kind {
+	f.kind = kind(index)
+	switch f.kind {
 	case subject:
 		f.onward, ok = true, true
 		if dotted {
@@ -71,13 +78,15 @@ func cutField(text string) (f *field, rest string, err error) {
 		}
 	case header:
 		f.path, ok = path, path != "" && !strings.ContainsFunc(path, func(r rune) bool { return r <= ' ' || r == ':' })
-	case jsonField:
-		steps := strings.Split(path, ".")
-		ok = !slices.Contains(steps, "")
-		for i, step := range steps {
-			steps[i] = gjson.Escape(step)
+		if strings.ContainsAny(path, `*?()[]"'`) {
+			f.suspect = path
 		}
-		f.path = strings.Join(steps, ".")
+	case jsonField:
+		steps, err := jsonpath.Parse(f.name[len(word):])
+		if steps.EachElement {
+			return nil, "", fmt.Errorf(`%s would have many values: name one element, as in {json.items.0.id}, or quote a name with brackets, as in {json."ids[]"}`, f)
+		}
+		f.path, f.suspect, ok = strings.Join(steps.Escaped(), "."), steps.Suspect, err == nil
 	default:
 		ok = !dotted
 	}
@@ -93,7 +102,7 @@ func unknownField(word, rest string) error {
 		return errors.New("a { starts no placeholder: " + known)
 	}
 	meant := strings.ToLower(strings.TrimSpace(word))
-	if slices.Contains([]string{"body", "data", "payload"}, meant) && rest != "" {
+	if slices.Contains([]string{"", "$", "body", "data", "payload"}, meant) && rest != "" {
 		meant = "json"
 	}
 	for _, kind := range kinds {

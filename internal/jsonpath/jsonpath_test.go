@@ -1,0 +1,44 @@
+package jsonpath
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+)
+
+func TestSpellingsOfOneField(t *testing.T) {
+	t.Parallel()
+	const document = `{"tags":[{"shop":{"example/team":"nested"},"shop.example/team":"blue"}]}`
+	for _, text := range []string{
+		`tags.0.shop\.example/team`, `tags[0]."shop.example/team"`, `tags.0.'shop.example/team'`, `tags.[0]["shop.example/team"]`,
+		`$.tags[0]['shop.example/team']`, `$["tags"][0].["shop.example/team"]`, `.tags.0."shop.example/team"`, `"tags".0.shop\.example/team`,
+	} {
+		path, err := Parse(text)
+		if got := gjson.Get(document, strings.Join(path.Escaped(), ".")).Str; got != "blue" || err != nil || path.Suspect != "" || path.EachElement {
+			t.Errorf("%s: got %q by %+v, %v", text, got, path, err)
+		}
+	}
+}
+
+func TestPatternsAreNoticed(t *testing.T) {
+	t.Parallel()
+	for text, want := range map[string]string{
+		"a.*.b": "*", "a.#": "#", "a[-1]": "a[-1]", "a[b].c": "a[b]", "a[?(@.b)]": "a[?(@", "/a/b": "/a/b", "a?.b": "a?", "a.trim()": "trim()",
+		"a + b": "a + b", "a ": "a ", `a."*"`: "", "First Name": "", "dc:title": "", "@type": "", "+1": "", "$ref": "", "it's": "",
+	} {
+		if path, err := Parse(text); err != nil || path.Suspect != want {
+			t.Errorf("%s: got %+v, %v; want the suspect %q", text, path, err, want)
+		}
+	}
+	for _, text := range []string{"a[].b", "a[*].b", "$[*].a.b"} {
+		if path, err := Parse(text); err != nil || !path.EachElement || strings.Join(path.Names, " ") != "a b" {
+			t.Errorf("%s: got %+v, %v", text, path, err)
+		}
+	}
+	for _, text := range []string{"", ".", "a.", "a..b", "$..a", "[]"} {
+		if path, err := Parse(text); err == nil {
+			t.Errorf("%q was read as %+v", text, path)
+		}
+	}
+}
