@@ -1,4 +1,12 @@
 // Package config reads shaper's TOML file into the plain values that a worker runs.
+//
+// It guarantees that a file which loads is one that a worker accepts, as far as that can be known
+// without a server. Each mistake gives one error with its line, and no error or warning quotes a secret.
+//
+// Start at Parse, which has three steps. parse.go turns the text into nodes that know their lines.
+// decode.go fills the tables of tables.go from those nodes, as the struct tags there direct. Then
+// server.go, route.go, limit.go and sink.go check keys against each other and build the result. To add
+// a key, add a field in tables.go and use it in the last step; the JSON Schema follows from the tags.
 package config
 
 import (
@@ -15,7 +23,7 @@ type File struct {
 	Embedded Embedded
 	Admin    Admin
 	Log      Log
-	// Worker has no Log: that is the caller's to set.
+	// Worker has its Log unset, for the caller to fill in.
 	Worker shaper.Config
 	// Files lists every ${file:…}, certificate and key that was read. A change to one calls for a reload.
 	Files []string
@@ -23,7 +31,7 @@ type File struct {
 	Secrets []string
 	// Warnings are likely mistakes that do not stop the file from running.
 	Warnings []Problem
-	// Skipped names each ${…} or file that was missing, where Options.Need let it be.
+	// Skipped names each ${…} or file that was missing, and that Options.Need did not require.
 	Skipped []string
 	// Summaries says what each route does, in words that hold no secret.
 	Summaries []Summary

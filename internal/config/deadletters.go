@@ -19,12 +19,12 @@ func (dead deadLetters) of(route string) string { return dead.namespace + ".dead
 // holds reports whether a pattern matches only dead letters.
 func (dead deadLetters) holds(pattern string) bool { return strings.HasPrefix(pattern, dead.of("")) }
 
-// isStreamOf reports whether a route names their stream as its source.
+// isStreamOf reports whether a route names the dead letters' stream as its source.
 func (dead deadLetters) isStreamOf(t *routeTable) bool {
 	return t.Source.Stream.v == store.Space{Namespace: dead.namespace}.Name("dead")
 }
 
-// forwarders returns the routes that take dead letters, and all that those may feed.
+// forwarders returns the routes that take dead letters, and every route that they may publish to.
 func (dead deadLetters) forwarders(routes []*routeTable) (found []*routeTable) {
 	for _, t := range routes {
 		if dead.isStreamOf(t) || slices.ContainsFunc(t.inputs(), dead.holds) {
@@ -46,8 +46,9 @@ func (dead deadLetters) forwarders(routes []*routeTable) (found []*routeTable) {
 	return found
 }
 
-// narrowDeadLetters lets routes take dead letters with no loop. A forwarder's own would come back to
-// it, so naming them is an error, and a wildcard is replaced by those of the other routes.
+// narrowDeadLetters lets routes take dead letters with no loop. A forwarding route must not take the
+// dead letters of a forwarding route, so naming them is an error, and a wildcard is replaced by the
+// dead-letter subjects of the other routes.
 func (d *decoder) narrowDeadLetters(routes []*routeTable, dead deadLetters) {
 	forwarders := dead.forwarders(routes)
 	if len(forwarders) > maxForwarders {
@@ -65,20 +66,20 @@ func (d *decoder) narrowDeadLetters(routes []*routeTable, dead deadLetters) {
 	for _, t := range forwarders {
 		written := t.Source.Subjects.items
 		if dead.isStreamOf(t) && written == nil {
-			written = []*text{{place: t.Source.Stream.place, v: dead.of("*")}}
+			written = []*text{{position: t.Source.Stream.position, v: dead.of("*")}}
 		}
 		var narrowed []*text
 		for _, s := range written {
 			switch {
 			case !s.usable() || !dead.holds(s.v) && !dead.isStreamOf(t) || !subject.Overlap(s.v, looping...):
 				narrowed = append(narrowed, s)
-			case !subject.Overlap(s.v, safe...) || t.Source.Consumer.written(): // Its filter is not ours to narrow.
+			case !subject.Overlap(s.v, safe...) || t.Source.Consumer.written(): // The user's own consumer cannot be narrowed.
 				d.fail(s, "%q takes the dead letters of a route that forwards them, so each could go round without end: name another route's, as in %q", s.v, dead.of("ROUTE"))
 				narrowed = append(narrowed, s)
 			default:
 				for _, name := range safe {
 					if subject.Overlap(s.v, name) {
-						narrowed = append(narrowed, &text{place: s.place, v: name, shown: name})
+						narrowed = append(narrowed, &text{position: s.position, v: name, shown: name})
 					}
 				}
 			}

@@ -19,12 +19,12 @@ const (
 	given
 	// unknown is a value with a ${…} that is unset, where the command can do without it.
 	unknown
-	// bad is a value that has had its error. Checks pass over it, so one mistake gives one error.
+	// bad is a value whose error has been reported. Later checks skip it, so one mistake gives one error.
 	bad
 )
 
-// place is where a value or a table was written. Every field of a table embeds one.
-type place struct {
+// position says where a value or a table was written, and how much is known of it. Every field embeds one.
+type position struct {
 	name  string
 	line  int
 	env   string
@@ -33,33 +33,35 @@ type place struct {
 	secrets []string
 }
 
-func (p *place) at() *place { return p }
+func (p *position) at() *position { return p }
 
-// written reports whether the user gave the key at all, and usable whether its value can be relied on.
-func (p *place) written() bool { return p.state >= given }
-func (p *place) usable() bool  { return p.state == given || p.state == defaulted }
+// written reports whether the user gave the key at all.
+func (p *position) written() bool { return p.state >= given }
 
-// slot is any field of a table: a value, a list, or a struct that is a table itself.
-type slot interface{ at() *place }
+// usable reports whether the value can be relied on.
+func (p *position) usable() bool { return p.state == given || p.state == defaulted }
+
+// field is any key of a table: a value, a list, or a struct that is a table itself.
+type field interface{ at() *position }
 
 // value is a field that reads itself from one node.
 type value interface {
-	slot
-	read(d *decoder, n *node, k key) error
-	schema(k key) *schema
+	field
+	read(d *decoder, n *node, k keySpec) error
+	schema(k keySpec) *schema
 }
 
 // list is an array of values or of tables.
 type list[T any] struct {
-	place
+	position
 	items []*T
 }
 
-type lister interface{ add() slot }
+type appender interface{ add() field }
 
-func (l *list[T]) add() slot {
+func (l *list[T]) add() field {
 	l.items = append(l.items, new(T))
-	return any(l.items[len(l.items)-1]).(slot)
+	return any(l.items[len(l.items)-1]).(field)
 }
 
 // decoder fills a document from nodes, and gathers all that is wrong with them.
@@ -70,14 +72,14 @@ type decoder struct {
 	opts Options
 
 	problems, warnings []Problem
-	gaps               []gap
-	// strays holds the lines of each misplaced key, with 0 for one outside all tables.
-	strays map[string][]int
+	missing            []missingKey
+	// misplaced holds the lines of each misplaced key, with 0 for one outside all tables.
+	misplaced map[string][]int
 
-	outside
+	externals
 }
 
-func (d *decoder) problem(p *place, format string, args ...any) Problem {
+func (d *decoder) problem(p *position, format string, args ...any) Problem {
 	cause := fmt.Sprintf(format, args...)
 	if p.env != "" {
 		cause += " (set by " + p.env + ")"
@@ -86,19 +88,19 @@ func (d *decoder) problem(p *place, format string, args ...any) Problem {
 }
 
 // fail reports a mistake in a key, and keeps later checks away from it.
-func (d *decoder) fail(s slot, format string, args ...any) {
+func (d *decoder) fail(s field, format string, args ...any) {
 	p := s.at()
 	p.state = bad
 	d.problems = append(d.problems, d.problem(p, "%s: %s", p.name, fmt.Sprintf(format, args...)))
 }
 
-func (d *decoder) warn(s slot, format string, args ...any) {
+func (d *decoder) warn(s field, format string, args ...any) {
 	d.warnings = append(d.warnings, d.problem(s.at(), "%s: %s", s.at().name, fmt.Sprintf(format, args...)))
 }
 
-// decode reads n into s. selected is the word that the nearest selector has, if that is known.
-func (d *decoder) decode(s slot, n *node, k key, selected *word) {
-	*s.at() = place{name: k.name, line: n.line, env: n.env, state: given}
+// decode reads n into s. selected is the nearest selector above it, such as a limit's algorithm, or nil.
+func (d *decoder) decode(s field, n *node, k keySpec, selected *enum) {
+	*s.at() = position{name: k.name, line: n.line, env: n.env, state: given}
 	if len(d.problems) > maxProblems {
 		s.at().state = bad
 		return
@@ -110,7 +112,7 @@ func (d *decoder) decode(s slot, n *node, k key, selected *word) {
 		if err := s.read(d, n, k); err != nil && s.at().state != unknown {
 			d.fail(s, "%v", err)
 		}
-	case lister:
+	case appender:
 		d.decodeList(s, n, k, selected)
 	default:
 		if n.kind == unstable.Array && !n.sealed {
@@ -118,42 +120,42 @@ func (d *decoder) decode(s slot, n *node, k key, selected *word) {
 			n = n.items[0]
 		}
 		if n.kind != unstable.Table {
-			d.fail(s, "must be a table, not %s: write [%s] and then its keys (%s)", n.what(), k.path, strings.Join(k.names(), ", "))
+			d.fail(s, "must be a table, not %s: write [%s] and then its keys (%s)", n.typeName(), k.path, strings.Join(k.names(), ", "))
 			return
 		}
 		d.decodeTable(s, n, k, selected)
 	}
 }
 
-func (d *decoder) decodeList(l lister, n *node, k key, selected *word) {
-	s, items := l.(slot), n.items
+func (d *decoder) decodeList(l appender, n *node, k keySpec, selected *enum) {
+	s, items := l.(field), n.items
 	switch most, bounded := bound(k.most); {
 	case n.kind == unstable.Table && k.keys != nil:
-		if n.declared || !d.strayed(k.name) {
+		if n.declared || !d.wasMisplaced(k.name) {
 			d.fail(s, "there can be several: write %s, with two brackets, before each one", k.header())
 		}
 		items = []*node{n}
 	case n.kind != unstable.Array && k.keys != nil:
-		d.fail(s, "must be a table, not %s: write %s and then its keys (%s)", n.what(), k.header(), strings.Join(k.names(), ", "))
+		d.fail(s, "must be a table, not %s: write %s and then its keys (%s)", n.typeName(), k.header(), strings.Join(k.names(), ", "))
 	case n.env != "": // A variable lists its values with commas between them.
 		for item := range strings.FieldsFuncSeq(n.text, func(r rune) bool { return r == ',' || r == ' ' }) {
 			items = append(items, fromVariable(k, n.env, item))
 		}
 	case n.kind != unstable.Array:
-		d.fail(s, "must be a list, not %s: write %s = [%s]", n.what(), k.name, n.example())
+		d.fail(s, "must be a list, not %s: write %s = [%s]", n.typeName(), k.name, n.example())
 		return
 	case bounded && int64(len(items)) > most:
 		d.fail(s, "there can be at most %d, not %d", most, len(items))
 		return
 	}
-	k.required = true // so that no item can be empty
+	k.required = true // An empty item is an error, where an empty key counts as absent.
 	for _, item := range items {
 		d.decode(l.add(), item, k, selected)
 	}
 }
 
 // decodeTable reads a table's keys. With no node, it only fills in their defaults.
-func (d *decoder) decodeTable(table slot, n *node, k key, selected *word) {
+func (d *decoder) decodeTable(table field, n *node, k keySpec, selected *enum) {
 	var entries map[string]*node
 	if n != nil {
 		entries = n.byName
@@ -161,14 +163,14 @@ func (d *decoder) decodeTable(table slot, n *node, k key, selected *word) {
 	}
 	fields := reflect.ValueOf(table).Elem()
 	for _, child := range k.keys {
-		s, entry := fields.Field(child.index).Addr().Interface().(slot), entries[child.name]
-		// While the selector is in doubt, its keys are neither refused nor required.
+		s, entry := fields.Field(child.index).Addr().Interface().(field), entries[child.name]
+		// While the selector's value is bad or unknown, the keys that depend on it are neither refused nor required.
 		doubt := len(child.only) > 0 && !selected.usable()
 		applies := len(child.only) == 0 || !doubt && slices.Contains(child.only, selected.v)
 		if child.selector {
-			selected = s.(*word)
+			selected = s.(*enum)
 		}
-		*s.at() = place{name: child.name, line: table.at().line}
+		*s.at() = position{name: child.name, line: table.at().line}
 		switch {
 		case entry != nil && (applies || doubt):
 			d.decode(s, entry, child, selected)
@@ -180,15 +182,15 @@ func (d *decoder) decodeTable(table slot, n *node, k key, selected *word) {
 			d.fail(s, "does not apply to %s %q, only to %s", selected.name, selected.v, either(child.only))
 		}
 		if s.at().state == absent && applies {
-			d.leftOut(table, s, child, k, n != nil)
+			d.fillAbsent(table, s, child, k, n != nil)
 		}
 	}
 }
 
-// leftOut gives a key its default, or reports it if its table is there and cannot do without it.
-func (d *decoder) leftOut(table, s slot, k, parent key, tableWritten bool) {
+// fillAbsent gives an absent key its default, or reports the key as missing if its table requires it.
+func (d *decoder) fillAbsent(table, s field, k, parent keySpec, tableWritten bool) {
 	switch {
-	case k.fallback != "" && d.strayed(k.name) && k.selector:
+	case k.fallback != "" && d.wasMisplaced(k.name) && k.selector:
 		s.at().state = bad
 	case k.fallback != "":
 		d.decode(s, &node{kind: unstable.String, text: k.fallback, line: table.at().line, verbatim: true}, k, nil)
@@ -201,14 +203,14 @@ func (d *decoder) leftOut(table, s slot, k, parent key, tableWritten bool) {
 		if k.keys != nil {
 			what = k.header()
 		}
-		d.miss(table, k.name, "%s needs %s: %s", parent.header(), what, cmp.Or(either(k.words), hint))
+		d.lacks(table, k.name, "%s needs %s: %s", parent.header(), what, cmp.Or(either(k.words), hint))
 	case k.keys != nil && !k.many():
 		d.decodeTable(s, nil, k, nil)
 	}
 }
 
-// what names a node's type, for an error. It leaves text out, since that may be a secret.
-func (n *node) what() string {
+// typeName names a node's type, for an error. It leaves text out, since that may be a secret.
+func (n *node) typeName() string {
 	switch n.kind {
 	case unstable.String:
 		return "text"

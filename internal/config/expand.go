@@ -11,18 +11,18 @@ import (
 	"strings"
 )
 
-// outside is what a file draws from variables and other files.
-type outside struct {
+// externals records what a file takes from variables and from other files.
+type externals struct {
 	// files holds what was read from each path, so that all uses of one see the same bytes.
-	files   map[string]reading
+	files   map[string]fileResult
 	secrets []string
 	// skipped names what was unset or unreadable, where the command can do without it.
 	skipped []string
-	// brought counts the bytes that ${…} has brought in.
-	brought int
+	// expandedBytes counts the bytes that ${…} has brought in.
+	expandedBytes int
 }
 
-type reading struct {
+type fileResult struct {
 	data []byte
 	err  error
 }
@@ -34,15 +34,15 @@ type expansion struct {
 	shown string
 	// complete is false if text has a stand-in for something that was skipped.
 	complete bool
-	// empty names a ${…} with no default that brought nothing.
+	// empty names a ${…} that has no default and whose value was empty.
 	empty string
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-// expand replaces each ${…} in written by its value, passed through quote. Values are never
-// searched for more of them.
-func (d *decoder) expand(written string, k key, quote func(string) string) (expansion, error) {
+// expand replaces each ${…} in written by its value, passed through quote. A ${…} inside a
+// value is not replaced.
+func (d *decoder) expand(written string, k keySpec, quote func(string) string) (expansion, error) {
 	var text, shown strings.Builder
 	var faults []string
 	complete, empty := true, ""
@@ -75,8 +75,9 @@ func (d *decoder) expand(written string, k key, quote func(string) string) (expa
 		case k.secret:
 			d.secrets = append(d.secrets, value)
 		}
-		if d.brought += len(value); d.brought > maxBrought {
-			return expansion{}, fmt.Errorf("variables and files may bring in at most %s in all", formatSize(maxBrought))
+		d.expandedBytes += len(value)
+		if d.expandedBytes > maxExpanded {
+			return expansion{}, fmt.Errorf("variables and files may bring in at most %s in all", formatSize(maxExpanded))
 		}
 		text.WriteString(quote(value))
 		shown.WriteString("${" + name + "}")
@@ -107,7 +108,7 @@ func (d *decoder) lookUp(reference string) (string, error) {
 }
 
 // skip reports whether the command can do without k's value, and if so notes what it lacks.
-func (d *decoder) skip(k key, what string) bool {
+func (d *decoder) skip(k keySpec, what string) bool {
 	if d.opts.Need == NeedAll || d.opts.Need&k.need != 0 {
 		return false
 	}
@@ -116,7 +117,7 @@ func (d *decoder) skip(k key, what string) bool {
 }
 
 // standIn returns text that fits between before and after, so that the rest can still be checked.
-func standIn(before, after string, k key) string {
+func standIn(before, after string, k keySpec) string {
 	switch {
 	case strings.HasPrefix(after, "://"):
 		return "https"
@@ -148,7 +149,8 @@ func (d *decoder) resolve(path string) string {
 func (d *decoder) readFile(path string) ([]byte, error) {
 	r, ok := d.files[path]
 	if !ok {
-		if r.data, r.err = readAtMost(path, maxNamedFile); r.err != nil {
+		r.data, r.err = readAtMost(path, maxNamedFile)
+		if r.err != nil {
 			r.err = fmt.Errorf("cannot read %q: %w", path, r.err)
 		}
 		d.files[path] = r

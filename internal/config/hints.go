@@ -11,8 +11,8 @@ import (
 	"github.com/shaper/shaper/internal/spelling"
 )
 
-// slips are the usual ways to break TOML's syntax, told by the faulty line. The first match wins.
-var slips = []struct {
+// syntaxHints recognise the usual ways to break TOML's syntax from the faulty line. The first match wins.
+var syntaxHints = []struct {
 	line *regexp.Regexp
 	fix  string
 }{
@@ -40,7 +40,7 @@ func explainSyntax(data []byte, offset int, message string) string {
 		message = fmt.Sprintf("unexpected character %U", r) // The parser names only its first byte.
 	}
 	line = line[:min(len(line), 1000)]
-	for _, slip := range slips {
+	for _, slip := range syntaxHints {
 		if slip.line.Match(line) {
 			return message + ": " + slip.fix
 		}
@@ -48,11 +48,11 @@ func explainSyntax(data []byte, offset int, message string) string {
 	return message
 }
 
-// explainRepeat is for a header that opens a table a second time.
+// explainRepeat returns the error for a header that opens a table a second time.
 func explainRepeat(path string, first int) string {
 	cause := fmt.Sprintf("the table %q is already on line %d", path, first)
 	switch {
-	case slices.ContainsFunc(tableKeys(), func(k key) bool { return k.header() == "[["+path+"]]" }):
+	case slices.ContainsFunc(tableKeys(), func(k keySpec) bool { return k.header() == "[["+path+"]]" }):
 		return fmt.Sprintf("%s: write [[%s]], with two brackets, for each one", cause, path)
 	case strings.HasPrefix(path, "route."):
 		return cause + ": a route has only one, and each route starts with [[route]]"

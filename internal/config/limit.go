@@ -15,7 +15,7 @@ type sharedLimit struct {
 	limit shaper.Limit
 }
 
-// sharedLimits returns the shared limits by name, or nil if one's name is in doubt.
+// sharedLimits returns the shared limits by name, or nil if any of their names is bad or unknown.
 func (d *decoder) sharedLimits(doc *document) map[string]sharedLimit {
 	// A limit is described alike on all of its routes, so one http sink gives them all a margin.
 	toHTTP := map[string]bool{}
@@ -24,27 +24,28 @@ func (d *decoder) sharedLimits(doc *document) map[string]sharedLimit {
 			toHTTP[name.v] = toHTTP[name.v] || route.Sink.Type.v == "http"
 		}
 	}
-	shared, names, doubt := map[string]sharedLimit{}, taken{}, false
+	shared, names, doubt := map[string]sharedLimit{}, nameLines{}, false
 	for _, t := range doc.SharedLimits.items {
 		http, listed := toHTTP[t.Name.v]
 		if t.usable() && !t.Name.written() {
-			d.miss(t, "name", "[[shared_limit]] needs a name, for routes to list in shared_limits")
+			d.lacks(t, "name", "[[shared_limit]] needs a name, for routes to list in shared_limits")
 		} else if !listed {
 			d.warn(t, "no route lists %q in its shared_limits, so it limits nothing", t.Name.shown)
 		}
 		doubt = doubt || !t.Name.usable()
-		d.claim(names, &t.Name, "shared limit")
+		d.checkUnique(names, &t.Name, "shared limit")
 		limit := d.limit(t, http, "a shared limit")
 		limit.Shared = true
 		shared[t.Name.v] = sharedLimit{t, limit}
 	}
-	if doubt && len(d.problems)+len(d.gaps) > 0 {
+	if doubt && len(d.problems)+len(d.missing) > 0 {
 		return nil
 	}
 	return shared
 }
 
-// limit checks and builds a limit. onlyWait, if given, names why it may not overflow.
+// limit checks and builds a limit. If the limit may not overflow, onlyWait names it for the error, as in
+// "a shared limit".
 func (d *decoder) limit(t *limitTable, toHTTP bool, onlyWait string) shaper.Limit {
 	limit := shaper.Limit{
 		Config: algorithms.Config{
@@ -89,7 +90,7 @@ func (d *decoder) overflow(t *limitTable, onlyWait string) shaper.Overflow {
 	switch {
 	case overflows && onlyWait != "":
 		d.fail(&t.Overflow, `%s can only "wait"`, onlyWait)
-	case overflows && t.Algorithm.v == "leaky_bucket" && !capacity.written() && !d.strayed("capacity"):
+	case overflows && t.Algorithm.v == "leaky_bucket" && !capacity.written() && !d.wasMisplaced("capacity"):
 		d.fail(&t.Overflow, "a leaky bucket overflows only if it has a capacity: add one, or remove this")
 	case t.Overflow.written():
 	case capacity.usable() && onlyWait != "":
@@ -105,18 +106,18 @@ func (d *decoder) overflow(t *limitTable, onlyWait string) shaper.Overflow {
 	return shaper.Overflow(t.Overflow.v)
 }
 
-// checkArithmetic has the algorithm judge a limit, and puts each fault on the one of keys that it
-// names, or else on the first. It reports whether the limit is known to be sound.
-func (d *decoder) checkArithmetic(c algorithms.Config, cost *amount, keys ...slot) bool {
-	if keys[0].at().state == absent || slices.ContainsFunc(keys, func(s slot) bool { return s.at().state >= unknown }) {
+// checkArithmetic has package algorithms validate a limit, and reports whether it is known to be valid.
+// Each error is reported at the key that it names, or else at the first of keys.
+func (d *decoder) checkArithmetic(c algorithms.Config, cost *numberOrTemplate, keys ...field) bool {
+	if keys[0].at().state == absent || slices.ContainsFunc(keys, func(s field) bool { return s.at().state >= unknown }) {
 		return false
 	}
 	algorithm, err := algorithms.New(c)
 	for _, fault := range unjoin(err) {
 		at, cause := keys[0], fault.Error()
-		if field, ok := errors.AsType[*algorithms.FieldError](fault); ok {
-			if i := slices.IndexFunc(keys, func(s slot) bool { return s.at().name == field.Field && s.at().written() }); i >= 0 {
-				at, cause = keys[i], field.Cause
+		if invalid, ok := errors.AsType[*algorithms.FieldError](fault); ok {
+			if i := slices.IndexFunc(keys, func(s field) bool { return s.at().name == invalid.Field && s.at().written() }); i >= 0 {
+				at, cause = keys[i], invalid.Cause
 			}
 		}
 		d.fail(at, "%s", cause)
@@ -142,17 +143,17 @@ func (d *decoder) overrides(t *limitTable, base algorithms.Config, sound bool) m
 		return nil
 	}
 	if !t.Key.written() {
-		d.miss(&t.Overrides, "key", `an override is for one value of its limit's key, and the limit has none: add one, such as key = "{subject.2}"`)
+		d.lacks(&t.Overrides, "key", `an override is for one value of its limit's key, and the limit has none: add one, such as key = "{subject.2}"`)
 	}
-	overrides, keys := map[string]shaper.Override{}, taken{}
+	overrides, keys := map[string]shaper.Override{}, nameLines{}
 	for _, o := range t.Overrides.items {
-		if o.usable() && !o.Rate.written() && !o.Burst.written() && !o.Capacity.written() && !d.strayed("burst", "capacity") {
-			d.miss(o, "rate", "an override needs a rate, a burst or a capacity")
+		if o.usable() && !o.Rate.written() && !o.Burst.written() && !o.Capacity.written() && !d.wasMisplaced("burst", "capacity") {
+			d.lacks(o, "rate", "an override needs a rate, a burst or a capacity")
 		}
 		if strings.ContainsAny(o.Key.v, "*{") {
 			d.warn(&o.Key, "%.80q is matched exactly: it is no pattern or template", o.Key.shown)
 		}
-		d.claim(keys, &o.Key.text, "override")
+		d.checkUnique(keys, &o.Key.text, "override")
 		overrides[o.Key.v] = shaper.Override{Rate: o.Rate.r, Burst: o.Burst.n, Capacity: o.Capacity.n}
 		if sound {
 			c := base

@@ -17,8 +17,8 @@ const (
 	maxValues    = 500_000
 	maxSubjects  = 20_000
 	maxNamedFile = 1 << 20
-	// maxBrought bounds all that ${…} brings in, since one large value can be named many times.
-	maxBrought  = 16 << 20
+	// maxExpanded bounds all that ${…} brings in, since one large value can be named many times.
+	maxExpanded = 16 << 20
 	maxProblems = 100
 )
 
@@ -58,7 +58,7 @@ func Load(path string, opts Options) (*File, error) {
 
 // Parse is Load for a file whose content is at hand.
 func Parse(path string, data []byte, opts Options) (*File, error) {
-	root, err := layer(data)
+	root, err := parseWithVariables(data)
 	if syntax, ok := errors.AsType[*syntaxError](err); ok {
 		return nil, &Error{Problems: []Problem{{Path: path, Line: syntax.line, Cause: syntax.cause}}}
 	}
@@ -67,7 +67,7 @@ func Parse(path string, data []byte, opts Options) (*File, error) {
 		return nil, &Error{Problems: []Problem{{Path: path, Cause: err.Error()}}}
 	}
 
-	d := &decoder{path: path, dir: dir, opts: opts, strays: map[string][]int{}, outside: outside{files: map[string]reading{}}}
+	d := &decoder{path: path, dir: dir, opts: opts, misplaced: map[string][]int{}, externals: externals{files: map[string]fileResult{}}}
 	var doc document
 	d.decode(&doc, root, rootKey(), nil)
 	file := d.server(&doc)
@@ -84,7 +84,7 @@ func Parse(path string, data []byte, opts Options) (*File, error) {
 }
 
 func (d *decoder) allProblems(doc *document) []Problem {
-	problems := inLineOrder(append(d.problems, d.unexplainedGaps(doc)...))
+	problems := inLineOrder(append(d.problems, d.unexplainedMissing(doc)...))
 	if len(problems) > maxProblems {
 		return append(problems[:maxProblems], Problem{Path: d.path, Cause: fmt.Sprintf("only the first %d errors are shown", maxProblems)})
 	}

@@ -40,7 +40,7 @@ func (d *decoder) checkSubjects(doc *document) {
 			d.checkOutput(t, out, own)
 		}
 	}
-	d.checkCircles(doc.Routes.items)
+	d.checkCycles(doc.Routes.items)
 }
 
 // inputs returns the subjects that the route is known to take.
@@ -54,11 +54,11 @@ func (t *routeTable) inputs() (subjects []string) {
 }
 
 // outputs returns the templates of the subjects that the route publishes to.
-func (t *routeTable) outputs() []*pattern {
-	return slices.DeleteFunc([]*pattern{&t.Sink.Subject, &t.Sink.Results}, func(p *pattern) bool { return !p.usable() })
+func (t *routeTable) outputs() []*templateValue {
+	return slices.DeleteFunc([]*templateValue{&t.Sink.Subject, &t.Sink.Results}, func(p *templateValue) bool { return !p.usable() })
 }
 
-func (d *decoder) checkOutput(t *routeTable, out *pattern, own []string) {
+func (d *decoder) checkOutput(t *routeTable, out *templateValue, own []string) {
 	inputs := t.inputs()
 	if subject.Within([]string{out.parsed.Pattern(">")}, own) {
 		d.fail(out, "%q is among shaper's own subjects", out.v)
@@ -75,9 +75,9 @@ func (d *decoder) checkOutput(t *routeTable, out *pattern, own []string) {
 	}
 }
 
-// checkCircles follows what each route publishes through the other routes, and reports one to which
-// all of it comes back. It gives up after a bounded number of steps.
-func (d *decoder) checkCircles(routes []*routeTable) {
+// checkCycles follows what each route publishes through the other routes, and reports a route whose
+// whole output comes back to it. It gives up after a bounded number of steps.
+func (d *decoder) checkCycles(routes []*routeTable) {
 	inputs := make([][]string, len(routes))
 	for i, t := range routes {
 		inputs[i] = t.inputs()

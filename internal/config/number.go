@@ -13,9 +13,9 @@ import (
 	"github.com/shaper/shaper/algorithms"
 )
 
-// spell reads a number or boolean as the text that spells it. A string can only stand for one if
-// its text comes from a variable, since a variable can give nothing else.
-func (t *text) spell(d *decoder, n *node, k key, kind unstable.Kind, want string) error {
+// readLiteral reads a number or boolean as text. A quoted value is accepted only if it comes from a
+// variable, since a variable can give nothing but text.
+func (t *text) readLiteral(d *decoder, n *node, k keySpec, kind unstable.Kind, want string) error {
 	switch {
 	case n.kind == kind:
 		t.v = n.plain()
@@ -28,7 +28,7 @@ func (t *text) spell(d *decoder, n *node, k key, kind unstable.Kind, want string
 	case n.kind == unstable.String:
 		return fmt.Errorf("must be %s, with no quotes, not %s", want, n.example())
 	case n.kind == unstable.Table || n.kind == unstable.Array:
-		return fmt.Errorf("must be %s, not %s", want, n.what())
+		return fmt.Errorf("must be %s, not %s", want, n.typeName())
 	}
 	return fmt.Errorf("must be %s, not %s", want, n.text)
 }
@@ -44,20 +44,21 @@ func (n *node) plain() string {
 	return strings.TrimPrefix(strings.ReplaceAll(n.text, "_", ""), "+")
 }
 
-// whole is an integer.
-type whole struct {
+// wholeNumber is an integer.
+type wholeNumber struct {
 	text
 	n int64
 }
 
-func (w *whole) read(d *decoder, n *node, k key) (err error) {
-	if err = w.spell(d, n, k, unstable.Integer, "a whole number"); err == nil {
-		w.n, err = parseWhole(w.v, k)
+func (w *wholeNumber) read(d *decoder, n *node, k keySpec) (err error) {
+	if err = w.readLiteral(d, n, k, unstable.Integer, "a whole number"); err != nil {
+		return err
 	}
+	w.n, err = parseWhole(w.v, k)
 	return err
 }
 
-func parseWhole(text string, k key) (int64, error) {
+func parseWhole(text string, k keySpec) (int64, error) {
 	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
 	if errors.Is(err, strconv.ErrRange) {
 		return 0, fmt.Errorf("%.80s is out of range", text)
@@ -73,17 +74,18 @@ func parseWhole(text string, k key) (int64, error) {
 	return n, nil
 }
 
-// flag is true or false.
-type flag struct {
+// boolean is true or false.
+type boolean struct {
 	text
 	on bool
 }
 
-func (f *flag) read(d *decoder, n *node, k key) error {
-	if err := f.spell(d, n, k, unstable.Bool, "true or false"); err != nil {
+func (f *boolean) read(d *decoder, n *node, k keySpec) error {
+	if err := f.readLiteral(d, n, k, unstable.Bool, "true or false"); err != nil {
 		return err
 	}
-	if f.on = fold(f.v) == "true"; !f.on && fold(f.v) != "false" {
+	f.on = fold(f.v) == "true"
+	if !f.on && fold(f.v) != "false" {
 		return fmt.Errorf("must be true or false, not %.80q", f.v)
 	}
 	return nil
@@ -95,7 +97,7 @@ type duration struct {
 	d time.Duration
 }
 
-func (t *duration) read(d *decoder, n *node, k key) (err error) {
+func (t *duration) read(d *decoder, n *node, k keySpec) (err error) {
 	if n.kind == unstable.Integer || n.kind == unstable.Float {
 		return fmt.Errorf(`%s needs a unit, as in "%[2]ss" or "%[2]sms"`, n.text, n.plain())
 	}
@@ -106,7 +108,8 @@ func (t *duration) read(d *decoder, n *node, k key) (err error) {
 		t.v = found
 		return nil
 	}
-	switch t.d, err = algorithms.ParseDuration(t.v); {
+	t.d, err = algorithms.ParseDuration(t.v)
+	switch {
 	case err != nil && len(k.words) > 0:
 		return fmt.Errorf("%w; or write %q", err, k.words[0])
 	case err == nil && t.d == 0 && k.min != "0":
@@ -121,7 +124,7 @@ type rate struct {
 	r algorithms.Rate
 }
 
-func (r *rate) read(d *decoder, n *node, k key) (err error) {
+func (r *rate) read(d *decoder, n *node, k keySpec) (err error) {
 	if n.kind == unstable.Integer || n.kind == unstable.Float {
 		return fmt.Errorf(`%s needs a period, as in "%[2]s/s" or "%[2]s/minute"`, n.text, n.plain())
 	}
@@ -140,7 +143,7 @@ type size struct {
 	bytes int64
 }
 
-func (s *size) read(d *decoder, n *node, k key) (err error) {
+func (s *size) read(d *decoder, n *node, k keySpec) (err error) {
 	if n.kind == unstable.Integer {
 		s.v = n.plain()
 	} else if err = s.text.read(d, n, k); err != nil || !s.usable() {
@@ -150,10 +153,10 @@ func (s *size) read(d *decoder, n *node, k key) (err error) {
 	return err
 }
 
-// exact is a key's value, which may be empty. It can be written as a whole number.
-type exact struct{ text }
+// limitKey is one value of a limit's key, which may be empty. It can be written as a whole number.
+type limitKey struct{ text }
 
-func (e *exact) read(d *decoder, n *node, k key) error {
+func (e *limitKey) read(d *decoder, n *node, k keySpec) error {
 	if n.kind == unstable.Integer {
 		e.v = n.plain()
 		return nil
@@ -168,7 +171,7 @@ type scalar struct {
 	json any
 }
 
-func (s *scalar) read(d *decoder, n *node, k key) (err error) {
+func (s *scalar) read(d *decoder, n *node, k keySpec) (err error) {
 	if n.kind != unstable.String {
 		s.json, err = n.literal()
 		return err
@@ -185,7 +188,7 @@ func (n *node) literal() (any, error) {
 	case unstable.Bool:
 		return n.text == "true", nil
 	case unstable.Integer:
-		return parseWhole(n.plain(), key{})
+		return parseWhole(n.plain(), keySpec{})
 	case unstable.Float:
 		f, err := strconv.ParseFloat(n.plain(), 64)
 		if err != nil || math.IsInf(f, 0) || math.IsNaN(f) {
@@ -193,5 +196,5 @@ func (n *node) literal() (any, error) {
 		}
 		return f, nil
 	}
-	return nil, fmt.Errorf("must be text, a number, true or false, not %s", n.what())
+	return nil, fmt.Errorf("must be text, a number, true or false, not %s", n.typeName())
 }

@@ -15,7 +15,7 @@ import (
 // routes checks and builds the routes. After a mistake it goes on, to find the others.
 func (d *decoder) routes(doc *document, file *File) []shaper.Route {
 	if len(doc.Routes.items) == 0 && doc.Routes.state != bad && d.opts.Need != NeedServer {
-		d.miss(doc, "route", `the file has no [[route]]; "shaper init" writes one to start from`)
+		d.lacks(doc, "route", `the file has no [[route]]; "shaper init" writes one to start from`)
 	}
 	subjects := 0
 	for _, t := range doc.Routes.items {
@@ -26,21 +26,21 @@ func (d *decoder) routes(doc *document, file *File) []shaper.Route {
 	}
 	d.checkSubjects(doc)
 	shared := d.sharedLimits(doc)
-	names, ids, consumers := taken{}, taken{}, taken{}
+	names, ids, consumers := nameLines{}, nameLines{}, nameLines{}
 	var routes []shaper.Route
 	for _, t := range doc.Routes.items {
 		if t.state == bad {
 			continue
 		}
-		d.claim(names, &t.Name, "route")
+		d.checkUnique(names, &t.Name, "route")
 		if t.ID.written() {
-			d.claim(ids, &t.ID, "route's id or name")
+			d.checkUnique(ids, &t.ID, "route's id or name")
 		} else {
-			d.claim(ids, &t.Name, "route's id")
+			d.checkUnique(ids, &t.Name, "route's id")
 		}
 		if consumer := t.Source.Consumer; t.Source.Stream.usable() && consumer.usable() {
 			consumer.v = t.Source.Stream.v + "/" + consumer.v
-			d.claim(consumers, &consumer, "route's consumer")
+			d.checkUnique(consumers, &consumer, "route's consumer")
 		}
 		route := d.route(t, shared)
 		route.Source = d.source(&t.Source, file.UsesEmbedded())
@@ -49,11 +49,11 @@ func (d *decoder) routes(doc *document, file *File) []shaper.Route {
 	return routes
 }
 
-// taken holds the line on which each name was first used.
-type taken map[string]int
+// nameLines holds the line on which each name was first used.
+type nameLines map[string]int
 
-// claim reports a name that is already taken.
-func (d *decoder) claim(names taken, name *text, owner string) {
+// checkUnique reports a name that is already taken.
+func (d *decoder) checkUnique(names nameLines, name *text, owner string) {
 	if !name.usable() {
 		return
 	}
@@ -91,18 +91,18 @@ func (d *decoder) route(t *routeTable, shared map[string]sharedLimit) shaper.Rou
 	if t.Sink.Batch.written() {
 		onlyWait = "the limits of a route with a batch"
 	}
-	names := taken{}
+	names := nameLines{}
 	for _, l := range t.Limits.items {
-		d.claim(names, &l.Name, "limit")
+		d.checkUnique(names, &l.Name, "limit")
 		route.Limits = append(route.Limits, d.limit(l, t.Sink.Type.v == "http", onlyWait))
 	}
 	for _, name := range t.SharedLimits.items {
-		d.claim(names, name, "limit")
+		d.checkUnique(names, name, "limit")
 		if l, ok := shared[name.v]; ok {
 			route.Limits = append(route.Limits, l.limit)
 			t.shared = append(t.shared, l.table)
 		} else if name.usable() && shared != nil {
-			d.miss(name, "shared_limit", "shared_limits: no [[shared_limit]] is named %q%s", name.v, d.suggest(name.v, shared))
+			d.lacks(name, "shared_limit", "shared_limits: no [[shared_limit]] is named %q%s", name.v, d.suggest(name.v, shared))
 		}
 	}
 
@@ -118,7 +118,7 @@ func (d *decoder) route(t *routeTable, shared map[string]sharedLimit) shaper.Rou
 
 // suggest is didYouMean among the shared limits, unless there are too many errors to be worth it.
 func (d *decoder) suggest(name string, shared map[string]sharedLimit) string {
-	if len(d.gaps) > maxProblems {
+	if len(d.missing) > maxProblems {
 		return ""
 	}
 	return didYouMean(name, slices.Sorted(maps.Keys(shared)))
@@ -128,7 +128,7 @@ func (d *decoder) suggest(name string, shared map[string]sharedLimit) string {
 func (t *routeTable) limits() []*limitTable { return slices.Concat(t.Limits.items, t.shared) }
 
 // checkKey checks the key of a route or a limit.
-func (d *decoder) checkKey(key *pattern) {
+func (d *decoder) checkKey(key *templateValue) {
 	switch {
 	case key.usable() && key.parsed.UsesKey():
 		d.fail(key, "a key cannot be made of {key}: use {subject.2}, {header.Name} or {json.field}")
@@ -153,7 +153,7 @@ func (d *decoder) retry(t *retryTable) shaper.Retry {
 
 func (d *decoder) source(t *sourceTable, embedded bool) shaper.Source {
 	if t.usable() && len(t.Subjects.items) == 0 && t.Subjects.state != bad && !t.Stream.written() {
-		d.miss(t, "subjects", `[route.source] needs subjects, such as ["jobs.>"]%s`, when(t.Type.v != "core", ", or a stream"))
+		d.lacks(t, "subjects", `[route.source] needs subjects, such as ["jobs.>"]%s`, when(t.Type.v != "core", ", or a stream"))
 	}
 	for _, s := range t.Subjects.items {
 		if s.usable() && strings.Contains(s.v, ",") {
@@ -164,7 +164,7 @@ func (d *decoder) source(t *sourceTable, embedded bool) shaper.Source {
 	if t.Type.v == "core" {
 		return sources.Core{Subjects: subjects, MaxBytes: t.MaxBytes.bytes}
 	}
-	for _, own := range []slot{&t.Deliver, &t.AckWait} {
+	for _, own := range []field{&t.Deliver, &t.AckWait} {
 		if t.Consumer.written() && own.at().state == given {
 			d.warn(own, "has no effect, since consumer %q has its own", t.Consumer.shown)
 		}

@@ -40,7 +40,7 @@ func Schema() ([]byte, error) {
 	return append(text, '\n'), err
 }
 
-func schemaOf(k key) *schema {
+func schemaOf(k keySpec) *schema {
 	var s *schema
 	if v, ok := reflect.TypeAssert[value](reflect.New(k.element())); ok {
 		s = v.schema(k)
@@ -51,13 +51,14 @@ func schemaOf(k key) *schema {
 		s = &schema{Type: "array", Items: s}
 	}
 	s.Description = k.doc + when(len(k.only) > 0, " Only for %s.", either(k.only))
-	if s.Default = json.RawMessage(k.fallback); k.fallback != "" && !json.Valid(s.Default) {
+	s.Default = json.RawMessage(k.fallback)
+	if k.fallback != "" && !json.Valid(s.Default) {
 		s.Default = json.RawMessage(strconv.Quote(k.fallback))
 	}
 	return s
 }
 
-func tableSchema(table key) *schema {
+func tableSchema(table keySpec) *schema {
 	s := &schema{Type: "object", Properties: map[string]*schema{}, Others: false}
 	for _, k := range table.keys {
 		s.Properties[k.name] = schemaOf(k)
@@ -74,7 +75,7 @@ func tableSchema(table key) *schema {
 }
 
 // selection says which of a table's keys are required or refused when its selector is word.
-func selection(table, selector key, word string) *schema {
+func selection(table, selector keySpec, word string) *schema {
 	condition := &schema{Properties: map[string]*schema{selector.name: {Pattern: anyCase(word)}}}
 	if word != selector.fallback {
 		condition.Required = []string{selector.name}
@@ -110,24 +111,26 @@ func anyOf(choices ...*schema) *schema { return &schema{AnyOf: choices} }
 
 func typed(name string) *schema { return &schema{Type: name} }
 
-func integer(k key) *schema {
+func integer(k keySpec) *schema {
 	return &schema{Type: "integer", Minimum: json.Number(k.min), Maximum: json.Number(k.max)}
 }
 
 // variable is a string that stands for a value of another type.
 var variable = &schema{Type: "string", Pattern: `\$\{`}
 
-func (*text) schema(key) *schema     { return typed("string") }
-func (*whole) schema(k key) *schema  { return anyOf(integer(k), variable) }
-func (*flag) schema(key) *schema     { return anyOf(typed("boolean"), variable) }
-func (*size) schema(key) *schema     { return anyOf(typed("string"), typed("integer")) }
-func (*exact) schema(key) *schema    { return anyOf(typed("string"), typed("integer")) }
-func (*amount) schema(k key) *schema { return anyOf(integer(k), typed("string")) }
-func (*scalar) schema(key) *schema   { return anyOf(typed("string"), typed("number"), typed("boolean")) }
-func (*pairs) schema(key) *schema    { return typed("object") }
-func (*object) schema(key) *schema   { return typed("object") }
+func (*text) schema(keySpec) *schema               { return typed("string") }
+func (*wholeNumber) schema(k keySpec) *schema      { return anyOf(integer(k), variable) }
+func (*boolean) schema(keySpec) *schema            { return anyOf(typed("boolean"), variable) }
+func (*size) schema(keySpec) *schema               { return anyOf(typed("string"), typed("integer")) }
+func (*limitKey) schema(keySpec) *schema           { return anyOf(typed("string"), typed("integer")) }
+func (*numberOrTemplate) schema(k keySpec) *schema { return anyOf(integer(k), typed("string")) }
+func (*scalar) schema(keySpec) *schema {
+	return anyOf(typed("string"), typed("number"), typed("boolean"))
+}
+func (*templateTable) schema(keySpec) *schema { return typed("object") }
+func (*jsonTable) schema(keySpec) *schema     { return typed("object") }
 
 // The list comes first for an editor's completions.
-func (*word) schema(k key) *schema {
+func (*enum) schema(k keySpec) *schema {
 	return anyOf(&schema{Enum: k.words}, &schema{Type: "string", Pattern: anyCase(k.words...)}, variable)
 }

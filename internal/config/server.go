@@ -33,7 +33,7 @@ func (d *decoder) server(doc *document) *File {
 	for _, host := range doc.Admin.Hosts.items {
 		file.Admin.Hosts = append(file.Admin.Hosts, host.v)
 	}
-	if doc.embedded() && !d.strayed("url", "context") {
+	if doc.embedded() && !d.wasMisplaced("url", "context") {
 		d.checkEmbedded(doc)
 	} else {
 		d.checkLogin(n)
@@ -50,7 +50,7 @@ func (doc *document) embedded() bool { return !doc.NATS.URL.written() && !doc.NA
 
 func (d *decoder) checkEmbedded(doc *document) {
 	n, e, admin := &doc.NATS, &doc.Embedded, &doc.Admin.Listen
-	if e.Listen.usable() && !e.Listen.loopback() && !e.Token.written() && !d.strayed("token") {
+	if e.Listen.usable() && !e.Listen.loopback() && !e.Token.written() && !d.wasMisplaced("token") {
 		d.fail(&e.Listen, "other machines can reach %q, so [embedded] needs a token", e.Listen.v)
 	}
 	if _, port, _ := net.SplitHostPort(e.Listen.v); e.Listen.usable() && admin.usable() && admin.v == e.Listen.v && port != "0" {
@@ -59,7 +59,7 @@ func (d *decoder) checkEmbedded(doc *document) {
 	if n.Replicas.usable() && n.Replicas.n > 1 {
 		d.fail(&n.Replicas, "the embedded server keeps one copy: give the url of a cluster, or remove this")
 	}
-	for _, s := range []slot{&n.Creds, &n.NKey, &n.User, &n.Token, &n.TLSCA, &n.TLSCert} {
+	for _, s := range []field{&n.Creds, &n.NKey, &n.User, &n.Token, &n.TLSCA, &n.TLSCert} {
 		if s.at().state == given && s.at().env == "" {
 			d.warn(s, "is not used: with no url or context in [nats], the embedded server runs")
 		}
@@ -69,21 +69,22 @@ func (d *decoder) checkEmbedded(doc *document) {
 func (d *decoder) checkLogin(n *natsTable) {
 	d.exclusive("the server takes one way to log in", inFile(&n.Creds), inFile(&n.NKey), inFile(&n.User), inFile(&n.Token))
 	if inFile(&n.Password).at().written() && !n.User.written() && !n.Context.written() {
-		d.miss(&n.Password, "user", "password: needs a user")
+		d.lacks(&n.Password, "user", "password: needs a user")
 	}
 }
 
-// inFile returns s, unless it is one of the nats CLI's variables, which may be meant for that alone.
-func inFile(s slot) slot {
+// inFile returns s, or an absent key if s comes from a NATS_* variable. Such a variable may be meant
+// only for the nats CLI, so it must not clash with the file.
+func inFile(s field) field {
 	if strings.HasPrefix(s.at().env, "NATS_") {
-		return &place{}
+		return &position{}
 	}
 	return s
 }
 
 // exclusive reports each of the keys that is given after another of them.
-func (d *decoder) exclusive(why string, slots ...slot) {
-	var first slot
+func (d *decoder) exclusive(why string, slots ...field) {
+	var first field
 	for _, s := range slots {
 		switch {
 		case s.at().state != given && s.at().state != unknown:
@@ -95,8 +96,8 @@ func (d *decoder) exclusive(why string, slots ...slot) {
 	}
 }
 
-// later returns the one of two clashing keys that was written last, and so takes the blame.
-func later(a, b slot) slot {
+// later returns whichever of two clashing keys was written last. The error is reported there.
+func later(a, b field) field {
 	if !b.at().written() || a.at().written() && a.at().line > b.at().line {
 		return a
 	}

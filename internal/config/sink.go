@@ -72,7 +72,7 @@ func (d *decoder) http(t *sinkTable) sinks.HTTP {
 
 // checkHeaders has the sink judge each header on its own, so that a fault gets its line.
 func (d *decoder) checkHeaders(t *sinkTable) {
-	check := func(at slot, name string) {
+	check := func(at field, name string) {
 		if at.at().state != given || name == "" || len(d.problems) > maxProblems {
 			return
 		}
@@ -89,8 +89,8 @@ func (d *decoder) checkHeaders(t *sinkTable) {
 }
 
 func (d *decoder) checkHTTP(t *sinkTable) {
-	var authorization slot = &place{}
-	if i := slices.IndexFunc(t.Headers.items, func(h *pair) bool { return strings.EqualFold(h.key, "Authorization") }); i >= 0 {
+	var authorization field = &position{}
+	if i := slices.IndexFunc(t.Headers.items, func(h *templateEntry) bool { return strings.EqualFold(h.key, "Authorization") }); i >= 0 {
 		authorization = t.Headers.items[i]
 	}
 	d.exclusive("each of them gives the Authorization header", authorization, &t.BasicAuth, &t.OAuth2)
@@ -128,12 +128,12 @@ func (d *decoder) rule(t *ruleTable) sinks.Rule {
 	onAnswer := len(rule.Status) > 0 || t.Status.state == bad || t.BodyContains.written() || t.JSON.written()
 	switch {
 	case t.JSON.written() && !t.Equals.written():
-		d.miss(&t.JSON, "equals", "json: needs equals, the value that must be at that path")
+		d.lacks(&t.JSON, "equals", "json: needs equals, the value that must be at that path")
 	case t.Equals.written() && !t.JSON.written():
-		d.miss(&t.Equals, "json", "equals: needs json, the path of the value to compare")
+		d.lacks(&t.Equals, "json", "equals: needs json, the path of the value to compare")
 	case onAnswer && t.Error.usable():
 		d.fail(&t.Error, "a call that got no answer has no status or body, so this rule can never match: make it two")
-	case !onAnswer && !t.Error.written() && t.usable() && len(d.strays) == 0:
+	case !onAnswer && !t.Error.written() && t.usable() && len(d.misplaced) == 0:
 		d.fail(t, "needs something to match: status, body_contains, json or error")
 	}
 	return rule

@@ -63,25 +63,25 @@ func summarise(doc *document) []Summary {
 	return summaries
 }
 
-// or returns a value's usual spelling, or the text with its ${…} if it is unknown.
-func (t *text) or(usual string) string {
+// orUnknown returns a value's usual spelling, or the text with its ${…} if it is unknown.
+func (t *text) orUnknown(usual string) string {
 	if t.state == unknown {
 		return t.shown
 	}
 	return usual
 }
 
-func (t *text) String() string     { return t.or(t.v) }
-func (w *whole) String() string    { return w.or(strconv.FormatInt(w.n, 10)) }
-func (t *duration) String() string { return t.or(term.Duration(t.d)) }
-func (r *rate) String() string     { return r.or(r.r.String()) }
-func (s *size) String() string     { return s.or(formatSize(s.bytes)) }
+func (t *text) String() string        { return t.orUnknown(t.v) }
+func (w *wholeNumber) String() string { return w.orUnknown(strconv.FormatInt(w.n, 10)) }
+func (t *duration) String() string    { return t.orUnknown(term.Duration(t.d)) }
+func (r *rate) String() string        { return r.orUnknown(r.r.String()) }
+func (s *size) String() string        { return s.orUnknown(formatSize(s.bytes)) }
 
 // inWords gives "600 a minute" for 600/m.
 func (r *rate) inWords() string {
 	count, period, _ := strings.Cut(r.r.String(), "/")
 	units := map[string]string{"s": "a second", "m": "a minute", "h": "an hour", "day": "a day", "week": "a week", "month": "a month"}
-	return r.or(count + " " + cmp.Or(units[period], "every "+period))
+	return r.orUnknown(count + " " + cmp.Or(units[period], "every "+period))
 }
 
 func (t *sourceTable) summary() string {
@@ -93,7 +93,7 @@ func (t *sourceTable) summary() string {
 	if t.Type.v == "core" {
 		return fmt.Sprintf("%s, over core NATS; up to %s waits, in memory only", subjects, &t.MaxBytes)
 	}
-	return subjects + ", from " + cmp.Or(when(t.Stream.written(), "stream %s", &t.Stream), t.Type.or("JetStream")) +
+	return subjects + ", from " + cmp.Or(when(t.Stream.written(), "stream %s", &t.Stream), t.Type.orUnknown("JetStream")) +
 		when(t.Consumer.written(), ", through consumer %s", &t.Consumer) +
 		when(t.Deliver.v == "new", "; a new route skips what is already there")
 }
@@ -118,7 +118,7 @@ func (t *limitTable) summary(shared bool) LimitSummary {
 	s.Allows += when(t.Warmup.d > 0 || t.Warmup.state == unknown, ", after warming up for %s", &t.Warmup) +
 		when(t.Margin.d > 0 || t.Margin.state == unknown, ", with a margin of %s", &t.Margin) +
 		when(t.Cost.written(), "; a message costs %s", &t.Cost) +
-		"; the excess " + fate(&t.Overflow)
+		"; the excess " + describePolicy(&t.Overflow)
 	for _, o := range t.Overrides.items {
 		s.Overrides = append(s.Overrides, fmt.Sprintf("%q gets %s", &o.Key, cmp.Or(when(o.Rate.written(), "%s", o.Rate.inWords()), t.Rate.inWords()))+
 			when(o.Burst.written(), ", and up to %s at once", &o.Burst)+
@@ -128,8 +128,8 @@ func (t *limitTable) summary(shared bool) LimitSummary {
 	return s
 }
 
-// fate puts the word of overflow or expired into a sentence.
-func fate(w *word) string {
+// describePolicy puts the word of overflow or expired into a sentence.
+func describePolicy(w *enum) string {
 	return cmp.Or(map[string]string{"wait": "waits", "drop": "is dropped", "dead_letter": "is dead-lettered"}[w.v], "follows "+w.shown)
 }
 
@@ -144,7 +144,7 @@ func (t *routeTable) lines() string {
 	return cmp.Or(when(len(keys) > 0, "one for each %s, taking turns", strings.Join(keys, " and ")), "all messages wait in one") +
 		when(t.Ordered.on, "; one message of a line is in flight at a time") +
 		when(t.Priority.written() && t.Priority.v != "0", "; priority %s", &t.Priority) +
-		when(t.MaxWait.written(), "; a message older than %s %s", &t.MaxWait, fate(&t.Expired))
+		when(t.MaxWait.written(), "; a message older than %s %s", &t.MaxWait, describePolicy(&t.Expired))
 }
 
 func (t *sinkTable) summary() string {

@@ -1,10 +1,10 @@
 package config
 
-// The types here declare every key of the file. Their tags, which type key explains, drive the
+// The types here declare every key of the file. Their tags, which keySpec explains, drive the
 // decoder and the JSON Schema alike.
 
 type document struct {
-	place
+	position
 	NATS         natsTable        `toml:"nats" need:"server" doc:"How to reach a NATS server. With no url and no context, shaper runs one of its own."`
 	Embedded     embeddedTable    `toml:"embedded" need:"server" doc:"The server that runs inside the worker when [nats] names no other."`
 	Admin        adminTable       `toml:"admin" doc:"The read-only listener for probes, metrics and the dashboard."`
@@ -16,25 +16,25 @@ type document struct {
 }
 
 type natsTable struct {
-	place
-	URL         serverURL `toml:"url" is:"secret" env:"NATS_URL" doc:"The server, or several with commas between them."`
-	Context     text      `toml:"context" env:"NATS_CONTEXT" doc:"A context saved by the nats CLI."`
-	Creds       content   `toml:"creds" env:"NATS_CREDS" doc:"The path of a credentials file."`
-	NKey        content   `toml:"nkey" env:"NATS_NKEY" doc:"The path of a file with an NKey seed."`
-	User        text      `toml:"user" is:"secret" env:"NATS_USER" doc:"A user name."`
-	Password    text      `toml:"password" is:"secret credential" env:"NATS_PASSWORD" doc:"The user's password."`
-	Token       text      `toml:"token" is:"secret credential" env:"NATS_TOKEN" doc:"An authentication token."`
-	TLSCA       content   `toml:"tls_ca" env:"NATS_CA" doc:"The path of the authority that signed the server's certificate, as PEM."`
-	TLSCert     content   `toml:"tls_cert" env:"NATS_CERT" doc:"The path of a client certificate, as PEM."`
-	TLSKey      content   `toml:"tls_key" env:"NATS_KEY" doc:"The path of the client certificate's key, as PEM."`
-	JSDomain    text      `toml:"js_domain" form:"token" doc:"The JetStream domain."`
-	InboxPrefix text      `toml:"inbox_prefix" form:"subject" doc:"The prefix of reply subjects, in place of _INBOX."`
-	Replicas    whole     `toml:"replicas" min:"1" max:"5" doc:"Copies of all that shaper stores. The default is 3 on a cluster, else 1."`
-	Namespace   text      `toml:"namespace" form:"name" default:"shaper" doc:"The prefix of all that shaper creates in NATS."`
+	position
+	URL         serverURL   `toml:"url" is:"secret" env:"NATS_URL" doc:"The server, or several with commas between them."`
+	Context     text        `toml:"context" env:"NATS_CONTEXT" doc:"A context saved by the nats CLI."`
+	Creds       namedFile   `toml:"creds" env:"NATS_CREDS" doc:"The path of a credentials file."`
+	NKey        namedFile   `toml:"nkey" env:"NATS_NKEY" doc:"The path of a file with an NKey seed."`
+	User        text        `toml:"user" is:"secret" env:"NATS_USER" doc:"A user name."`
+	Password    text        `toml:"password" is:"secret credential" env:"NATS_PASSWORD" doc:"The user's password."`
+	Token       text        `toml:"token" is:"secret credential" env:"NATS_TOKEN" doc:"An authentication token."`
+	TLSCA       namedFile   `toml:"tls_ca" env:"NATS_CA" doc:"The path of the authority that signed the server's certificate, as PEM."`
+	TLSCert     namedFile   `toml:"tls_cert" env:"NATS_CERT" doc:"The path of a client certificate, as PEM."`
+	TLSKey      namedFile   `toml:"tls_key" env:"NATS_KEY" doc:"The path of the client certificate's key, as PEM."`
+	JSDomain    text        `toml:"js_domain" form:"token" doc:"The JetStream domain."`
+	InboxPrefix text        `toml:"inbox_prefix" form:"subject" doc:"The prefix of reply subjects, in place of _INBOX."`
+	Replicas    wholeNumber `toml:"replicas" min:"1" max:"5" doc:"Copies of all that shaper stores. The default is 3 on a cluster, else 1."`
+	Namespace   text        `toml:"namespace" form:"name" default:"shaper" doc:"The prefix of all that shaper creates in NATS."`
 }
 
 type embeddedTable struct {
-	place
+	position
 	Listen  address  `toml:"listen" default:"127.0.0.1:4222" doc:"Where publishers connect. Beyond loopback it needs a token."`
 	Token   text     `toml:"token" is:"secret credential" doc:"What clients must present."`
 	DataDir path     `toml:"data_dir" default:"shaper-data" doc:"The folder for streams. One worker at a time can use it."`
@@ -42,37 +42,37 @@ type embeddedTable struct {
 }
 
 type adminTable struct {
-	place
+	position
 	Listen address    `toml:"listen" default:"127.0.0.1:8480" doc:"The address of /healthz, /readyz, /metrics, /api/status and the dashboard."`
 	Hosts  list[text] `toml:"hosts" most:"256" form:"host" doc:"The host names that requests may use, besides localhost and IP addresses, as for a proxy in front. Others get 403 if listen is a loopback address, or if this is set."`
 }
 
 type logTable struct {
-	place
-	Level  word `toml:"level" words:"debug info warn error" default:"info" doc:"The least that is logged."`
-	Format word `toml:"format" words:"console json" doc:"The default is console on a terminal, else json."`
+	position
+	Level  enum `toml:"level" words:"debug info warn error" default:"info" doc:"The least that is logged."`
+	Format enum `toml:"format" words:"console json" doc:"The default is console on a terminal, else json."`
 }
 
 type shutdownTable struct {
-	place
+	position
 	Timeout duration `toml:"timeout" default:"25s" doc:"How long a clean stop may take."`
 }
 
 type deadLetterTable struct {
-	place
+	position
 	MaxAge   duration `toml:"max_age" doc:"Removes older dead letters. By default they are kept."`
 	MaxBytes size     `toml:"max_bytes" default:"1GiB" doc:"When it is reached, only lines with a dead letter to store stop."`
 }
 
 type routeTable struct {
-	place
+	position
 	Name         text             `toml:"name" is:"required" form:"name" need:"server limits" doc:"What commands, logs and metrics call the route."`
 	ID           text             `toml:"id" form:"name" need:"server limits" doc:"Owns the consumer, budgets and backlog. The default is the name; set it to keep them through a rename."`
-	Key          pattern          `toml:"key" doc:"Messages with the same value wait in one line. The default is the limits' keys together, unless ordered."`
-	Ordered      flag             `toml:"ordered" default:"false" doc:"Keeps one message of a line in flight, until it is settled."`
-	Priority     amount           `toml:"priority" doc:"A number or a template. Where lines compete for a limit, the higher goes first. The default is 0."`
+	Key          templateValue    `toml:"key" doc:"Messages with the same value wait in one line. The default is the limits' keys together, unless ordered."`
+	Ordered      boolean          `toml:"ordered" default:"false" doc:"Keeps one message of a line in flight, until it is settled."`
+	Priority     numberOrTemplate `toml:"priority" doc:"A number or a template. Where lines compete for a limit, the higher goes first. The default is 0."`
 	MaxWait      duration         `toml:"max_wait" doc:"The age, from publication, past which a message expires. By default none does."`
-	Expired      word             `toml:"expired" words:"dead_letter drop" default:"dead_letter" doc:"What becomes of a message older than max_wait."`
+	Expired      enum             `toml:"expired" words:"dead_letter drop" default:"dead_letter" doc:"What becomes of a message older than max_wait."`
 	SharedLimits list[text]       `toml:"shared_limits" most:"64" form:"name" doc:"The names of the shared limits that also apply."`
 	Source       sourceTable      `toml:"source" is:"required" doc:"Where messages come from."`
 	Limits       list[limitTable] `toml:"limit" most:"64" doc:"A message leaves when all of its limits allow it."`
@@ -84,83 +84,83 @@ type routeTable struct {
 }
 
 type sourceTable struct {
-	place
-	Type     word       `toml:"type" is:"selector" words:"jetstream core" default:"jetstream" doc:"A stream keeps messages until they are settled. Core messages wait in memory."`
+	position
+	Type     enum       `toml:"type" is:"selector" words:"jetstream core" default:"jetstream" doc:"A stream keeps messages until they are settled. Core messages wait in memory."`
 	Subjects list[text] `toml:"subjects" most:"256" form:"filter" doc:"The subjects to take. With a stream, leaving them out takes all of it."`
 	Stream   text       `toml:"stream" for:"jetstream" form:"token" doc:"The stream, which is created if it is missing. By default it is found by subject."`
 	Consumer text       `toml:"consumer" for:"jetstream" form:"token" doc:"An existing pull consumer to bind to. By default the route has its own."`
-	Deliver  word       `toml:"deliver" for:"jetstream" words:"all new" doc:"Where a new route starts. The default is all, unless that could send history again."`
+	Deliver  enum       `toml:"deliver" for:"jetstream" words:"all new" doc:"Where a new route starts. The default is all, unless that could send history again."`
 	AckWait  duration   `toml:"ack_wait" for:"jetstream" default:"30s" doc:"How long the server waits for a sign of life before it sends a message again."`
 	MaxBytes size       `toml:"max_bytes" for:"core" default:"256MiB" doc:"The most that waits in memory. Past it, the longest line's newest message is dropped."`
 }
 
 type limitTable struct {
-	place
-	Algorithm word                `toml:"algorithm" is:"required selector" words:"leaky_bucket token_bucket fixed_window sliding_window" doc:"How calls are spread over time."`
+	position
+	Algorithm enum                `toml:"algorithm" is:"required selector" words:"leaky_bucket token_bucket fixed_window sliding_window" doc:"How calls are spread over time."`
 	Name      text                `toml:"name" form:"name" doc:"What commands and status call the limit."`
 	Rate      rate                `toml:"rate" is:"required" doc:"A count and a period, such as 100/s, 20/10s or 10,000/day."`
-	Key       pattern             `toml:"key" doc:"A template. Each of its values has a budget of its own."`
-	Cost      amount              `toml:"cost" min:"1" doc:"What a message spends: a number or a template. The default is 1 for each call."`
-	Overflow  word                `toml:"overflow" words:"wait drop dead_letter" doc:"What becomes of messages published faster than the limit. The default is wait, or dead_letter with a capacity."`
+	Key       templateValue       `toml:"key" doc:"A template. Each of its values has a budget of its own."`
+	Cost      numberOrTemplate    `toml:"cost" min:"1" doc:"What a message spends: a number or a template. The default is 1 for each call."`
+	Overflow  enum                `toml:"overflow" words:"wait drop dead_letter" doc:"What becomes of messages published faster than the limit. The default is wait, or dead_letter with a capacity."`
 	Margin    duration            `toml:"margin" min:"0" doc:"Room for network jitter. For an http sink the default is 1% of the period, at most 250ms; otherwise 0."`
-	Capacity  whole               `toml:"capacity" for:"leaky_bucket" min:"1" doc:"How many the bucket holds. Without it, it never overflows."`
-	Burst     whole               `toml:"burst" for:"token_bucket" is:"required" min:"1" doc:"How many may leave at once."`
+	Capacity  wholeNumber         `toml:"capacity" for:"leaky_bucket" min:"1" doc:"How many the bucket holds. Without it, it never overflows."`
+	Burst     wholeNumber         `toml:"burst" for:"token_bucket" is:"required" min:"1" doc:"How many may leave at once."`
 	Warmup    duration            `toml:"warmup" for:"leaky_bucket token_bucket" min:"0" doc:"The time over which the rate climbs from a third to full."`
-	Align     word                `toml:"align" for:"fixed_window" words:"clock first_message" default:"clock" doc:"What starts a window."`
+	Align     enum                `toml:"align" for:"fixed_window" words:"clock first_message" default:"clock" doc:"What starts a window."`
 	Timezone  text                `toml:"timezone" for:"fixed_window" doc:"The IANA zone of the clock, such as Europe/Berlin. The default is UTC."`
-	Slots     whole               `toml:"slots" for:"sliding_window" min:"1" max:"1000000" doc:"The most instants that the window remembers. The default is 1000."`
+	Slots     wholeNumber         `toml:"slots" for:"sliding_window" min:"1" max:"1000000" doc:"The most instants that the window remembers. The default is 1000."`
 	Overrides list[overrideTable] `toml:"override" doc:"Another rate, burst or capacity for one value of the key."`
 }
 
 type overrideTable struct {
-	place
-	Key      exact `toml:"key" is:"required" doc:"The exact value of the limit's key."`
-	Rate     rate  `toml:"rate" doc:"The rate for this key."`
-	Burst    whole `toml:"burst" for:"token_bucket" min:"1" doc:"The burst for this key."`
-	Capacity whole `toml:"capacity" for:"leaky_bucket" min:"1" doc:"The capacity for this key."`
+	position
+	Key      limitKey    `toml:"key" is:"required" doc:"The exact value of the limit's key."`
+	Rate     rate        `toml:"rate" doc:"The rate for this key."`
+	Burst    wholeNumber `toml:"burst" for:"token_bucket" min:"1" doc:"The burst for this key."`
+	Capacity wholeNumber `toml:"capacity" for:"leaky_bucket" min:"1" doc:"The capacity for this key."`
 }
 
 type retryTable struct {
-	place
-	Attempts   whole    `toml:"attempts" min:"1" max:"1000000" default:"12" doc:"The most calls for a message, the first included."`
-	Backoff    duration `toml:"backoff" default:"1s" doc:"The first wait, which doubles and is jittered."`
-	MaxBackoff duration `toml:"max_backoff" default:"5m" doc:"The longest wait."`
+	position
+	Attempts   wholeNumber `toml:"attempts" min:"1" max:"1000000" default:"12" doc:"The most calls for a message, the first included."`
+	Backoff    duration    `toml:"backoff" default:"1s" doc:"The first wait, which doubles and is jittered."`
+	MaxBackoff duration    `toml:"max_backoff" default:"5m" doc:"The longest wait."`
 }
 
 type sinkTable struct {
-	place
-	Type              word            `toml:"type" is:"required selector" words:"http nats jetstream file" doc:"An API, a core publish, a publish that a stream must ack, or JSON Lines."`
-	Subject           pattern         `toml:"subject" for:"nats jetstream" is:"required" use:"subject" doc:"A template of the subject to publish to."`
+	position
+	Type              enum            `toml:"type" is:"required selector" words:"http nats jetstream file" doc:"An API, a core publish, a publish that a stream must ack, or JSON Lines."`
+	Subject           templateValue   `toml:"subject" for:"nats jetstream" is:"required" use:"subject" doc:"A template of the subject to publish to."`
 	Path              path            `toml:"path" for:"file" words:"-" default:"-" doc:"The file to append to, or - for stdout."`
-	URL               pattern         `toml:"url" for:"http" is:"required secret" use:"url" doc:"A template of the URL to call."`
-	Method            word            `toml:"method" for:"http" words:"POST PUT PATCH DELETE GET HEAD OPTIONS" default:"POST" doc:"The HTTP method."`
-	Headers           pairs           `toml:"headers" for:"http" is:"secret" use:"header" doc:"Headers to send, as a table of templates."`
+	URL               templateValue   `toml:"url" for:"http" is:"required secret" use:"url" doc:"A template of the URL to call."`
+	Method            enum            `toml:"method" for:"http" words:"POST PUT PATCH DELETE GET HEAD OPTIONS" default:"POST" doc:"The HTTP method."`
+	Headers           templateTable   `toml:"headers" for:"http" is:"secret" use:"header" doc:"Headers to send, as a table of templates."`
 	Timeout           duration        `toml:"timeout" for:"http" default:"60s" doc:"Bounds a call, to the last byte of its answer."`
-	Concurrency       whole           `toml:"concurrency" for:"http" min:"1" max:"100000" default:"64" doc:"The most calls in flight."`
-	ConcurrencyPerKey whole           `toml:"concurrency_per_key" for:"http" min:"1" max:"100000" doc:"The most in flight for one line. The default is half of concurrency, on a route with keys."`
+	Concurrency       wholeNumber     `toml:"concurrency" for:"http" min:"1" max:"100000" default:"64" doc:"The most calls in flight."`
+	ConcurrencyPerKey wholeNumber     `toml:"concurrency_per_key" for:"http" min:"1" max:"100000" doc:"The most in flight for one line. The default is half of concurrency, on a route with keys."`
 	ForwardHeaders    list[text]      `toml:"forward_headers" for:"http" form:"header" doc:"The message's headers that are passed on. The default is Content-Type, traceparent and tracestate."`
 	IdempotencyHeader text            `toml:"idempotency_header" for:"http" is:"emptiable" form:"header" default:"Idempotency-Key" doc:"Carries the message's ID. An empty name leaves it out."`
 	BasicAuth         basicAuthTable  `toml:"basic_auth" for:"http" doc:"A user and password for the Authorization header."`
 	OAuth2            oauth2Table     `toml:"oauth2" for:"http" doc:"Gets a bearer token with the client credentials grant."`
-	TLSCA             content         `toml:"tls_ca" for:"http" doc:"The path of an authority to trust as well as the system's, as PEM."`
-	TLSCert           content         `toml:"tls_cert" for:"http" doc:"The path of a client certificate, as PEM."`
-	TLSKey            content         `toml:"tls_key" for:"http" doc:"The path of the client certificate's key, as PEM."`
-	Form              pairs           `toml:"form" for:"http" is:"secret" doc:"Builds a URL-encoded body from a table of templates."`
-	JSON              object          `toml:"json" for:"http" is:"secret" doc:"Builds a JSON body from a table of templates, numbers, booleans, lists and tables."`
+	TLSCA             namedFile       `toml:"tls_ca" for:"http" doc:"The path of an authority to trust as well as the system's, as PEM."`
+	TLSCert           namedFile       `toml:"tls_cert" for:"http" doc:"The path of a client certificate, as PEM."`
+	TLSKey            namedFile       `toml:"tls_key" for:"http" doc:"The path of the client certificate's key, as PEM."`
+	Form              templateTable   `toml:"form" for:"http" is:"secret" doc:"Builds a URL-encoded body from a table of templates."`
+	JSON              jsonTable       `toml:"json" for:"http" is:"secret" doc:"Builds a JSON body from a table of templates, numbers, booleans, lists and tables."`
 	Batch             batchTable      `toml:"batch" for:"http" doc:"Sends a line's messages as one JSON array."`
-	Results           pattern         `toml:"results" for:"http" use:"subject" doc:"A template of the subject on which each final outcome is published."`
-	ThrottleScope     word            `toml:"throttle_scope" for:"http" words:"key route" default:"key" doc:"What pauses when the API asks to slow down."`
+	Results           templateValue   `toml:"results" for:"http" use:"subject" doc:"A template of the subject on which each final outcome is published."`
+	ThrottleScope     enum            `toml:"throttle_scope" for:"http" words:"key route" default:"key" doc:"What pauses when the API asks to slow down."`
 	Rules             list[ruleTable] `toml:"rule" for:"http" most:"256" doc:"Gives some answers another meaning. The first rule that matches wins."`
 }
 
 type basicAuthTable struct {
-	place
+	position
 	User     text `toml:"user" is:"required secret emptiable" doc:"The user name."`
 	Password text `toml:"password" is:"secret credential" doc:"The password."`
 }
 
 type oauth2Table struct {
-	place
+	position
 	TokenURL     text       `toml:"token_url" is:"required secret" use:"url" doc:"Where tokens are issued."`
 	ClientID     text       `toml:"client_id" is:"required secret" doc:"The client's ID."`
 	ClientSecret text       `toml:"client_secret" is:"required secret credential" doc:"The client's secret."`
@@ -168,18 +168,18 @@ type oauth2Table struct {
 }
 
 type batchTable struct {
-	place
-	Size whole    `toml:"size" is:"required" min:"1" max:"100000" doc:"The most messages in a call."`
-	Wait duration `toml:"wait" default:"1s" doc:"How long the first of them waits for the rest."`
-	Wrap text     `toml:"wrap" doc:"Puts the array in an object, under this name."`
+	position
+	Size wholeNumber `toml:"size" is:"required" min:"1" max:"100000" doc:"The most messages in a call."`
+	Wait duration    `toml:"wait" default:"1s" doc:"How long the first of them waits for the rest."`
+	Wrap text        `toml:"wrap" doc:"Puts the array in an object, under this name."`
 }
 
 type ruleTable struct {
-	place
-	Status       list[whole] `toml:"status" min:"100" max:"599" doc:"Matches any of these status codes."`
-	BodyContains text        `toml:"body_contains" doc:"Matches an answer with this text in it."`
-	JSON         text        `toml:"json" doc:"A dotted path into the answer, to compare with equals."`
-	Equals       scalar      `toml:"equals" doc:"The text, number or boolean that must be at json."`
-	Error        word        `toml:"error" words:"timeout connection" doc:"Matches a call that got no answer."`
-	Outcome      word        `toml:"outcome" is:"required" words:"delivered retry throttled outage dead_letter drop" doc:"What a match means."`
+	position
+	Status       list[wholeNumber] `toml:"status" min:"100" max:"599" doc:"Matches any of these status codes."`
+	BodyContains text              `toml:"body_contains" doc:"Matches an answer with this text in it."`
+	JSON         text              `toml:"json" doc:"A dotted path into the answer, to compare with equals."`
+	Equals       scalar            `toml:"equals" doc:"The text, number or boolean that must be at json."`
+	Error        enum              `toml:"error" words:"timeout connection" doc:"Matches a call that got no answer."`
+	Outcome      enum              `toml:"outcome" is:"required" words:"delivered retry throttled outage dead_letter drop" doc:"What a match means."`
 }

@@ -44,15 +44,15 @@ func checkForm(form, text string) error {
 	return nil
 }
 
-// text is a string. The other values that are written as one are built on it.
+// text is a string. Every other value that is written as a string embeds it.
 type text struct {
-	place
+	position
 	v string
 	// shown is v with each ${…} as its name.
 	shown string
 }
 
-func (t *text) read(d *decoder, n *node, k key) error {
+func (t *text) read(d *decoder, n *node, k keySpec) error {
 	if err := t.expand(d, n, k, func(s string) string { return s }); err != nil || t.v == "" {
 		return err
 	}
@@ -63,12 +63,12 @@ func (t *text) read(d *decoder, n *node, k key) error {
 }
 
 // expand reads a string with its ${…} replaced. One that comes out empty counts as left out.
-func (t *text) expand(d *decoder, n *node, k key, quote func(string) string) error {
+func (t *text) expand(d *decoder, n *node, k keySpec, quote func(string) string) error {
 	switch {
 	case n.kind == unstable.Table || n.kind == unstable.Array:
-		return fmt.Errorf("must be text, not %s", n.what())
+		return fmt.Errorf("must be text, not %s", n.typeName())
 	case n.kind != unstable.String:
-		return fmt.Errorf("must be text, not %s: put it in quotes", n.what())
+		return fmt.Errorf("must be text, not %s: put it in quotes", n.typeName())
 	case n.verbatim:
 		t.v, t.shown = n.text, n.text
 		if k.secret {
@@ -96,12 +96,12 @@ func (t *text) expand(d *decoder, n *node, k key, quote func(string) string) err
 	return nil
 }
 
-// word is one of a fixed list, in any letter case and with - for _.
-type word struct{ text }
+// enum is one of a fixed list, in any letter case and with - for _.
+type enum struct{ text }
 
-func (w *word) read(d *decoder, n *node, k key) error {
+func (w *enum) read(d *decoder, n *node, k keySpec) error {
 	if n.kind != unstable.String {
-		return fmt.Errorf("must be %s, not %s", either(k.words), n.what())
+		return fmt.Errorf("must be %s, not %s", either(k.words), n.typeName())
 	}
 	k.required = true
 	if err := w.text.read(d, n, k); err != nil {
@@ -116,7 +116,7 @@ func (w *word) read(d *decoder, n *node, k key) error {
 }
 
 // findWord returns the one of k's words that text spells.
-func findWord(text string, k key) (string, bool) {
+func findWord(text string, k keySpec) (string, bool) {
 	text = fold(strings.TrimSpace(text))
 	i := slices.IndexFunc(k.words, func(w string) bool { return fold(w) == text })
 	if i < 0 {
@@ -128,7 +128,7 @@ func findWord(text string, k key) (string, bool) {
 // path is a place on disk, made absolute, or one of its key's words.
 type path struct{ text }
 
-func (p *path) read(d *decoder, n *node, k key) (err error) {
+func (p *path) read(d *decoder, n *node, k keySpec) (err error) {
 	if err = p.text.read(d, n, k); err != nil || p.v == "" || slices.Contains(k.words, p.v) {
 		return err
 	}
@@ -139,22 +139,23 @@ func (p *path) read(d *decoder, n *node, k key) (err error) {
 	return err
 }
 
-// content is a file that must be readable.
-type content struct {
+// namedFile is the path of a file that must be readable, with its content.
+type namedFile struct {
 	path
 	data []byte
 }
 
 var keyMaterial = regexp.MustCompile(`-----BEGIN|\n|[/\\]S[UAO][A-Z2-7]{56}$`)
 
-func (c *content) read(d *decoder, n *node, k key) (err error) {
+func (c *namedFile) read(d *decoder, n *node, k keySpec) (err error) {
 	if err = c.path.read(d, n, k); err != nil || !c.usable() {
 		return err
 	}
 	if keyMaterial.MatchString(c.v) {
 		return errors.New("must be the path of a file, not its content")
 	}
-	if c.data, err = d.readFile(c.v); err != nil && d.skip(k, c.shown) {
+	c.data, err = d.readFile(c.v)
+	if err != nil && d.skip(k, c.shown) {
 		c.state = unknown
 	}
 	return err
@@ -163,7 +164,7 @@ func (c *content) read(d *decoder, n *node, k key) (err error) {
 // address is a host and port to listen on.
 type address struct{ text }
 
-func (a *address) read(d *decoder, n *node, k key) error {
+func (a *address) read(d *decoder, n *node, k keySpec) error {
 	if n.kind == unstable.Integer {
 		return fmt.Errorf(`must be a host and port, such as "127.0.0.1:%s"`, n.text)
 	}
@@ -187,7 +188,7 @@ func (a *address) loopback() bool {
 // serverURL lists NATS servers, with commas between them.
 type serverURL struct{ text }
 
-func (s *serverURL) read(d *decoder, n *node, k key) error {
+func (s *serverURL) read(d *decoder, n *node, k keySpec) error {
 	if n.kind == unstable.Array {
 		return errors.New(`must be text, not a list: write "nats://a:4222,nats://b:4222"`)
 	}

@@ -17,18 +17,19 @@ import (
 // uses are the places where a template's text can go. With no tag, it is template.Text.
 var uses = map[string]template.Use{"url": template.URL, "header": template.Header, "subject": template.Subject}
 
-// pattern is a template. What ${…} brings into it is never taken for a placeholder.
-type pattern struct {
+// templateValue is a template. What ${…} brings into it is never taken for a placeholder.
+type templateValue struct {
 	text
 	parsed *template.Template
 }
 
-func (p *pattern) read(d *decoder, n *node, k key) (err error) {
+func (p *templateValue) read(d *decoder, n *node, k keySpec) (err error) {
 	earlier := len(d.secrets)
 	if err = p.expand(d, n, k, template.Quote); err != nil || p.state == absent {
 		return err
 	}
-	if p.parsed, err = template.Parse(p.v, uses[k.use]); err == nil {
+	p.parsed, err = template.Parse(p.v, uses[k.use])
+	if err == nil {
 		return nil
 	}
 	// A stand-in fits anywhere, so the fault counts even while a value is unknown.
@@ -43,7 +44,7 @@ func (p *pattern) read(d *decoder, n *node, k key) (err error) {
 }
 
 // constant reports whether the template is known to give all messages the same text.
-func (p *pattern) constant() bool {
+func (p *templateValue) constant() bool {
 	if !p.usable() {
 		return false
 	}
@@ -51,47 +52,48 @@ func (p *pattern) constant() bool {
 	return constant
 }
 
-// amount is a whole number, or a template that gives one.
-type amount struct {
-	pattern
+// numberOrTemplate is a whole number, or a template that gives one.
+type numberOrTemplate struct {
+	templateValue
 	// n is the number, if it is not a template's to give.
 	n int64
 }
 
-func (a *amount) read(d *decoder, n *node, k key) (err error) {
+func (a *numberOrTemplate) read(d *decoder, n *node, k keySpec) (err error) {
 	if n.kind == unstable.Integer {
 		n = &node{kind: unstable.String, text: n.plain(), verbatim: true}
 	} else if n.kind != unstable.String {
 		return fmt.Errorf("must be a whole number or a template, not %s", n.example())
 	}
-	if err = a.pattern.read(d, n, k); err != nil || !a.constant() {
+	if err = a.templateValue.read(d, n, k); err != nil || !a.constant() {
 		return err
 	}
-	if a.n, err = parseWhole(a.v, k); err != nil && strings.ContainsFunc(a.v, unicode.IsLetter) {
+	a.n, err = parseWhole(a.v, k)
+	if err != nil && strings.ContainsFunc(a.v, unicode.IsLetter) {
 		return fmt.Errorf("%.80q is neither a whole number nor a template such as {header.Name}", a.v)
 	}
 	a.v = strconv.FormatInt(a.n, 10)
 	return err
 }
 
-// pairs is a user's own table of templates. Its names keep their case and dots.
-type pairs struct {
-	place
-	items []*pair
+// templateTable is a user's own table of templates. Its names keep their case and dots.
+type templateTable struct {
+	position
+	items []*templateEntry
 }
 
-type pair struct {
-	pattern
+type templateEntry struct {
+	templateValue
 	key string
 }
 
-func (p *pairs) read(d *decoder, n *node, k key) error {
+func (p *templateTable) read(d *decoder, n *node, k keySpec) error {
 	if n.kind != unstable.Table {
-		return fmt.Errorf(`must be a table, not %s: write %s = { Name = "value" }`, n.what(), k.name)
+		return fmt.Errorf(`must be a table, not %s: write %s = { Name = "value" }`, n.typeName(), k.name)
 	}
 	k.emptiable = true
 	p.add(d, n, k, "")
-	seen := map[string]*pair{}
+	seen := map[string]*templateEntry{}
 	for _, item := range p.items {
 		name := item.key
 		if k.use == "header" {
@@ -110,9 +112,9 @@ func (p *pairs) read(d *decoder, n *node, k key) error {
 
 // add reads a table's entries. TOML takes an unquoted dot in a name for a nested table, so those
 // are joined again.
-func (p *pairs) add(d *decoder, table *node, k key, prefix string) {
+func (p *templateTable) add(d *decoder, table *node, k keySpec, prefix string) {
 	for _, n := range table.items {
-		item := &pair{key: prefix + n.name}
+		item := &templateEntry{key: prefix + n.name}
 		switch n.kind {
 		case unstable.Table:
 			if !n.sealed {
@@ -122,13 +124,13 @@ func (p *pairs) add(d *decoder, table *node, k key, prefix string) {
 		case unstable.Integer, unstable.Float, unstable.Bool:
 			n = &node{kind: unstable.String, line: n.line, text: n.plain()}
 		}
-		d.decode(&item.pattern, n, k.entry(item.key), nil)
+		d.decode(&item.templateValue, n, k.entry(item.key), nil)
 		p.items = append(p.items, item)
 	}
 }
 
 // entry returns the key of one entry in a user's own table.
-func (k key) entry(name string) key {
+func (k keySpec) entry(name string) keySpec {
 	if checkForm("name", name) != nil {
 		name = fmt.Sprintf("%.80q", name)
 	}
@@ -136,7 +138,7 @@ func (k key) entry(name string) key {
 	return k
 }
 
-func (p *pairs) byKey() map[string]string {
+func (p *templateTable) byKey() map[string]string {
 	if len(p.items) == 0 {
 		return nil
 	}
@@ -147,13 +149,13 @@ func (p *pairs) byKey() map[string]string {
 	return templates
 }
 
-// object is a user's own table that becomes JSON. Its strings are templates.
-type object struct {
-	place
+// jsonTable is a user's own table that becomes JSON. Its strings are templates.
+type jsonTable struct {
+	position
 	json map[string]any
 }
 
-func (o *object) read(d *decoder, n *node, k key) error {
+func (o *jsonTable) read(d *decoder, n *node, k keySpec) error {
 	if n.kind != unstable.Table {
 		return errors.New(`must be a table, such as json = { text = "{json.message}" }`)
 	}
@@ -162,7 +164,7 @@ func (o *object) read(d *decoder, n *node, k key) error {
 	return nil
 }
 
-func (d *decoder) jsonOf(n *node, k key) any {
+func (d *decoder) jsonOf(n *node, k keySpec) any {
 	switch n.kind {
 	case unstable.Table:
 		members := make(map[string]any, len(n.items))
@@ -177,7 +179,7 @@ func (d *decoder) jsonOf(n *node, k key) any {
 		}
 		return elements
 	case unstable.String:
-		var p pattern
+		var p templateValue
 		d.decode(&p, n, k, nil)
 		return p.v
 	}

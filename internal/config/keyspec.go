@@ -8,8 +8,8 @@ import (
 	"sync"
 )
 
-// key is one key of the file, as its field's tags declare it.
-type key struct {
+// keySpec describes one key of the file. It is read from the struct tags in tables.go.
+type keySpec struct {
 	name, doc string
 	// path is the dotted name from the top of the file.
 	path string
@@ -19,7 +19,7 @@ type key struct {
 
 	// required, secret, credential, selector and emptiable are the words of the tag "is".
 	required bool
-	// secret keeps what ${…} brings out of logs and reports, and credential all of the value.
+	// secret keeps the value of each ${…} out of logs and reports. credential keeps the whole value out.
 	secret, credential bool
 	// selector marks the word that decides which of its table's other keys apply.
 	selector bool
@@ -42,22 +42,22 @@ type key struct {
 	need Need
 
 	// keys are those of a table, or of each table in a list.
-	keys []key
+	keys []keySpec
 }
 
 // rootKey describes the whole file.
-var rootKey = sync.OnceValue(func() key {
-	root := key{typ: reflect.TypeFor[document]()}
+var rootKey = sync.OnceValue(func() keySpec {
+	root := keySpec{typ: reflect.TypeFor[document]()}
 	root.keys = keysOf(root)
 	return root
 })
 
-func keysOf(parent key) []key {
+func keysOf(parent keySpec) []keySpec {
 	table := parent.element()
 	if reflect.PointerTo(table).Implements(reflect.TypeFor[value]()) {
 		return nil
 	}
-	var keys []key
+	var keys []keySpec
 	for field := range table.Fields() {
 		name, ok := field.Tag.Lookup("toml")
 		if !ok {
@@ -65,7 +65,7 @@ func keysOf(parent key) []key {
 		}
 		tag := field.Tag.Get
 		is := func(word string) bool { return slices.Contains(strings.Fields(tag("is")), word) }
-		k := key{
+		k := keySpec{
 			name: name, doc: tag("doc"), path: strings.TrimPrefix(parent.path+"."+name, "."),
 			index: field.Index[0], typ: field.Type,
 			required: is("required"), secret: is("secret"), credential: is("credential"),
@@ -87,18 +87,18 @@ func keysOf(parent key) []key {
 }
 
 // element returns the type of a list's items, and for any other key its own.
-func (k key) element() reflect.Type {
-	if l, ok := reflect.TypeAssert[lister](reflect.New(k.typ)); ok {
+func (k keySpec) element() reflect.Type {
+	if l, ok := reflect.TypeAssert[appender](reflect.New(k.typ)); ok {
 		return reflect.TypeOf(l.add()).Elem()
 	}
 	return k.typ
 }
 
 // many reports whether the key is a list.
-func (k key) many() bool { return k.element() != k.typ }
+func (k keySpec) many() bool { return k.element() != k.typ }
 
 // header returns the line that opens a table.
-func (k key) header() string {
+func (k keySpec) header() string {
 	switch {
 	case k.path == "":
 		return "the top of the file"
@@ -109,7 +109,7 @@ func (k key) header() string {
 }
 
 // names returns the names of a table's keys.
-func (k key) names() []string {
+func (k keySpec) names() []string {
 	names := make([]string, len(k.keys))
 	for i, child := range k.keys {
 		names[i] = child.name
@@ -118,8 +118,8 @@ func (k key) names() []string {
 }
 
 // tableKeys lists every table, outer ones first.
-var tableKeys = sync.OnceValue(func() []key {
-	tables := []key{rootKey()}
+var tableKeys = sync.OnceValue(func() []keySpec {
+	tables := []keySpec{rootKey()}
 	for i := 0; i < len(tables); i++ {
 		for _, k := range tables[i].keys {
 			if k.keys != nil {

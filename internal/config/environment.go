@@ -19,7 +19,8 @@ type nodeCodec struct {
 func (c *nodeCodec) Decoder(string) (viper.Decoder, error) { return c, nil }
 
 func (c *nodeCodec) Decode(data []byte, into map[string]any) error {
-	if c.root, c.err = parse(data); c.err != nil {
+	c.root, c.err = parse(data)
+	if c.err != nil {
 		return c.err
 	}
 	for _, table := range singleTables() {
@@ -37,7 +38,7 @@ func (c *nodeCodec) Decode(data []byte, into map[string]any) error {
 }
 
 // singleTables lists the tables that a file has once, such as [nats]. Variables can set their keys.
-func singleTables() (tables []key) {
+func singleTables() (tables []keySpec) {
 	for _, k := range rootKey().keys {
 		if !k.many() {
 			tables = append(tables, k)
@@ -46,13 +47,14 @@ func singleTables() (tables []key) {
 	return tables
 }
 
-// variable returns the name of the one that overrides k: SHAPER_ADMIN_LISTEN for admin.listen.
-func (k key) variable() string {
+// variable returns the name of the environment variable that overrides k: SHAPER_ADMIN_LISTEN for admin.listen.
+func (k keySpec) variable() string {
 	return "SHAPER_" + strings.ToUpper(strings.ReplaceAll(k.path, ".", "_"))
 }
 
-// layer parses the file and lays variables around it: SHAPER_* ones above, and NATS_* ones beneath.
-func layer(data []byte) (*node, error) {
+// parseWithVariables parses the file and applies the environment. A SHAPER_* variable overrides the
+// file, and a NATS_* variable fills a key that the file leaves out.
+func parseWithVariables(data []byte) (*node, error) {
 	var codec nodeCodec
 	v := viper.NewWithOptions(viper.WithDecoderRegistry(&codec))
 	v.SetConfigType("toml")
@@ -76,7 +78,7 @@ func layer(data []byte) (*node, error) {
 	return codec.root, nil
 }
 
-func fromVariable(k key, variable, text string) *node {
+func fromVariable(k keySpec, variable, text string) *node {
 	return &node{kind: unstable.String, name: k.name, env: variable, text: text, verbatim: true}
 }
 
