@@ -101,7 +101,7 @@ func (d *decoder) warn(s field, format string, args ...any) {
 // decode reads n into s. selected is the nearest selector above it, such as a limit's algorithm, or nil.
 func (d *decoder) decode(s field, n *node, k keySpec, selected *enum) {
 	*s.at() = position{name: k.name, line: n.line, env: n.env, state: given}
-	if len(d.problems) > maxProblems {
+	if len(d.problems) > maxProblems || n.kind == unstable.Invalid { // The parser has reported an invalid value.
 		s.at().state = bad
 		return
 	}

@@ -12,16 +12,16 @@ import (
 // nodeCodec is viper's decoder for the file. viper changes the case of keys, splits them at dots
 // and knows no lines, so it is handed nodes, which it does not look into.
 type nodeCodec struct {
-	root *node
-	err  error
+	root   *node
+	faults []*syntaxError
 }
 
 func (c *nodeCodec) Decoder(string) (viper.Decoder, error) { return c, nil }
 
 func (c *nodeCodec) Decode(data []byte, into map[string]any) error {
-	c.root, c.err = parse(data)
-	if c.err != nil {
-		return c.err
+	c.root, c.faults = parseLeniently(normalise(data))
+	if c.root == nil {
+		return c.faults[0]
 	}
 	for _, table := range singleTables() {
 		entries := map[string]any{}
@@ -53,13 +53,13 @@ func (k keySpec) variable() string {
 }
 
 // parseWithVariables parses the file and applies the environment. A SHAPER_* variable overrides the
-// file, and a NATS_* variable fills a key that the file leaves out.
-func parseWithVariables(data []byte) (*node, error) {
+// file, and a NATS_* variable fills a key that the file leaves out. Its results are those of parseLeniently.
+func parseWithVariables(data []byte) (*node, []*syntaxError) {
 	var codec nodeCodec
 	v := viper.NewWithOptions(viper.WithDecoderRegistry(&codec))
 	v.SetConfigType("toml")
 	if err := v.ReadConfig(bytes.NewReader(data)); err != nil {
-		return nil, codec.err
+		return nil, codec.faults
 	}
 	for _, table := range singleTables() {
 		for _, k := range table.keys {
@@ -75,7 +75,7 @@ func parseWithVariables(data []byte) (*node, error) {
 			}
 		}
 	}
-	return codec.root, nil
+	return codec.root, codec.faults
 }
 
 func fromVariable(k keySpec, variable, text string) *node {

@@ -150,9 +150,7 @@ func (d *decoder) overrides(t *limitTable, base algorithms.Config, sound bool) m
 		if o.usable() && !o.Rate.written() && !o.Burst.written() && !o.Capacity.written() && !d.wasMisplaced("burst", "capacity") {
 			d.lacks(o, "rate", "an override needs a rate, a burst or a capacity")
 		}
-		if strings.ContainsAny(o.Key.v, "*{") {
-			d.warn(&o.Key, "%.80q is matched exactly: it is no pattern or template", o.Key.shown)
-		}
+		d.warnOfPattern(&o.Key.text, "write one override for each value of the key")
 		d.checkUnique(keys, &o.Key.text, "override")
 		overrides[o.Key.v] = shaper.Override{Rate: o.Rate.r, Burst: o.Burst.n, Capacity: o.Capacity.n}
 		if sound {

@@ -58,16 +58,18 @@ func Load(path string, opts Options) (*File, error) {
 
 // Parse is Load for a file whose content is at hand.
 func Parse(path string, data []byte, opts Options) (*File, error) {
-	root, err := parseWithVariables(data)
-	if syntax, ok := errors.AsType[*syntaxError](err); ok {
-		return nil, &Error{Problems: []Problem{{Path: path, Line: syntax.line, Cause: syntax.cause}}}
-	}
-	dir, noDir := filepath.Abs(filepath.Dir(path))
-	if err = cmp.Or(err, noDir); err != nil {
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
 		return nil, &Error{Problems: []Problem{{Path: path, Cause: err.Error()}}}
 	}
-
 	d := &decoder{path: path, dir: dir, opts: opts, misplaced: map[string][]int{}, externals: externals{files: map[string]fileResult{}}}
+	root, faults := parseWithVariables(data)
+	for _, fault := range faults {
+		d.problems = append(d.problems, Problem{Path: path, Line: fault.line, Cause: fault.cause})
+	}
+	if root == nil {
+		return nil, &Error{Problems: d.problems}
+	}
 	var doc document
 	d.decode(&doc, root, rootKey(), nil)
 	file := d.server(&doc)

@@ -4,21 +4,13 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/subject"
 )
 
-// ownSubjects lists what shaper itself publishes to, under its namespace.
-func ownSubjects(namespace string) []string {
-	var subjects []string
-	for _, s := range []string{"dead.*", "dead_rest.>", "state.*", "parked.>", "stream.*", "leases.rollcall", "status", "control"} {
-		subjects = append(subjects, namespace+"."+s)
-	}
-	return subjects
-}
-
 // checkSubjects finds routes that would take in shaper's own traffic, or their own output.
 func (d *decoder) checkSubjects(doc *document) {
-	own, dead := ownSubjects(doc.NATS.Namespace.v), deadLetters{doc.NATS.Namespace.v}
+	own, dead := store.OwnSubjects(doc.NATS.Namespace.v), deadLetters{doc.NATS.Namespace.v}
 	d.narrowDeadLetters(doc.Routes.items, dead)
 	requests := []string{"$JS.API.INFO", "$JS.API.STREAM.INFO.x", cmp.Or(doc.NATS.InboxPrefix.v, "_INBOX") + ".x.x"}
 	for _, t := range doc.Routes.items {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // node is a TOML value that knows its line. All spellings of a table give the same nodes.
@@ -46,7 +48,7 @@ func (n *node) put(entry *node) *node {
 	return entry
 }
 
-// syntaxError stops the parser: nothing after it can be trusted.
+// syntaxError stops the parser.
 type syntaxError struct {
 	line  int
 	cause string
@@ -60,18 +62,24 @@ type parser struct {
 	// newlines holds the offset of each line's end.
 	newlines []int
 	values   int
+	invalid  map[int]bool
 }
 
-// parse returns the file's top table, or a *syntaxError.
-func parse(data []byte) (*node, error) {
-	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) ||
-		bytes.IndexByte(data[:min(2, len(data))], 0) >= 0 {
-		return nil, &syntaxError{1, "the file is UTF-16 or not text: save it as UTF-8"}
-	}
-	// Replacing CRLF first keeps it out of multi-line strings.
-	data = bytes.ReplaceAll(bytes.TrimPrefix(data, []byte("\uFEFF")), []byte("\r\n"), []byte("\n"))
+// normalise returns a file as UTF-8 with no byte order mark and with LF line ends. Replacing CRLF before
+// parsing keeps it out of multi-line strings.
+func normalise(data []byte) []byte {
+	// The decoder replaces what it cannot read, and so does not fail.
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+}
 
-	var p parser
+// parse returns the top table of a normalised file, or a *syntaxError. The values on the invalid lines
+// get the kind Invalid.
+func parse(data []byte, invalid map[int]bool) (*node, error) {
+	if bytes.IndexByte(data[:min(2, len(data))], 0) >= 0 {
+		return nil, &syntaxError{1, "the file is not text, or is UTF-16 with no byte order mark: save it as UTF-8"}
+	}
+	p := parser{invalid: invalid}
 	for i, c := range data {
 		if c == '\n' {
 			p.newlines = append(p.newlines, i)
@@ -96,7 +104,7 @@ func parse(data []byte) (*node, error) {
 		offset := min(cap(data)-cap(fault.Highlight), len(data))
 		return nil, &syntaxError{p.line(offset), explainSyntax(data, offset, fault.Message)}
 	}
-	return root, p.toml.Error()
+	return root, nil
 }
 
 func (p *parser) line(offset int) int {
@@ -191,6 +199,9 @@ func (p *parser) value(v *unstable.Node, name string, line, depth int) (*node, e
 	n := &node{kind: v.Kind, name: name, line: line, text: string(v.Data)}
 	if v.Kind == unstable.InlineTable {
 		n = newTable(name, line)
+	}
+	if p.invalid[line] {
+		n.kind = unstable.Invalid
 	}
 	n.sealed = true
 	for it := v.Children(); it.Next(); {

@@ -25,6 +25,7 @@ func (d *decoder) routes(doc *document, file *File) []shaper.Route {
 		}
 	}
 	d.checkSubjects(doc)
+	d.checkStreams(doc)
 	shared := d.sharedLimits(doc)
 	names, ids, consumers := nameLines{}, nameLines{}, nameLines{}
 	var routes []shaper.Route
@@ -44,9 +45,22 @@ func (d *decoder) routes(doc *document, file *File) []shaper.Route {
 		}
 		route := d.route(t, shared)
 		route.Source = d.source(&t.Source, file.UsesEmbedded())
+		d.checkAsWorker(t, route)
 		routes = append(routes, route)
 	}
 	return routes
+}
+
+// checkAsWorker lets the sink validate itself, as it will when the worker starts. The checks in this
+// package come first because they can name a key's line; this finds whatever they have missed.
+func (d *decoder) checkAsWorker(t *routeTable, route shaper.Route) {
+	sink, ok := route.Sink.(interface{ Validate() error })
+	if !ok || d.opts.Need != NeedAll || len(d.problems)+len(d.missing) > 0 {
+		return
+	}
+	for _, err := range unjoin(sink.Validate()) {
+		d.fail(&t.Sink, "%v", err)
+	}
 }
 
 // nameLines holds the line on which each name was first used.

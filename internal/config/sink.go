@@ -2,10 +2,12 @@ package config
 
 import (
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/shaper/shaper/internal/jsonpath"
 	"github.com/shaper/shaper/internal/template"
 	"github.com/shaper/shaper/shaper"
 	"github.com/shaper/shaper/sinks"
@@ -28,6 +30,12 @@ func (d *decoder) sink(t *sinkTable) shaper.Sink {
 	}
 	if t.Path.usable() && t.Path.v == filepath.Join(d.dir, filepath.Base(d.path)) {
 		d.fail(&t.Path, "is this file itself")
+	}
+	if info, err := os.Stat(t.Path.v); t.Path.usable() && t.Path.v != "-" && (err == nil && info.IsDir() || strings.HasSuffix(t.Path.shown, "/")) {
+		d.fail(&t.Path, "names a folder, and must name a file")
+	}
+	if t.Path.usable() && datePattern.MatchString(t.Path.shown) {
+		d.warn(&t.Path, "is one fixed file: %%Y and the like are not filled in")
 	}
 	return sinks.File{Path: t.Path.v}
 }
@@ -98,6 +106,11 @@ func (d *decoder) checkHTTP(t *sinkTable) {
 	d.exclusive("a batch is a JSON array", &t.Form, &t.Batch)
 	d.checkTLS(&t.TLSCA, &t.TLSCert, &t.TLSKey)
 
+	for _, file := range []*namedFile{&t.TLSCA, &t.TLSCert} {
+		if file.usable() && strings.HasPrefix(strings.ToLower(t.URL.v), "http://") && !t.OAuth2.written() {
+			d.warn(file, "has no effect, since the url starts with http:// and not https://")
+		}
+	}
 	if user := &t.BasicAuth.User; user.usable() && strings.Contains(user.v, ":") {
 		d.fail(user, "cannot have a colon: give what follows it as the password")
 	}
@@ -114,18 +127,32 @@ func (d *decoder) checkHTTP(t *sinkTable) {
 	}
 }
 
+// checkPath checks a path into an answer.
+func (d *decoder) checkPath(t *text) {
+	if !t.usable() {
+		return
+	}
+	switch path, err := jsonpath.Parse(t.v); {
+	case err != nil:
+		d.fail(t, "%v", err)
+	case path.Suspect != "":
+		d.warn(t, "looks for a field that is named exactly %.80q, since a path has no patterns: a name after an array applies to each element, as in errors.code", path.Suspect)
+	}
+}
+
 func (d *decoder) rule(t *ruleTable) sinks.Rule {
 	rule := sinks.Rule{
+		Status:       statuses(t.Status),
 		BodyContains: t.BodyContains.v,
 		JSON:         t.JSON.v,
 		Equals:       t.Equals.json,
 		Error:        sinks.Fault(t.Error.v),
 		Outcome:      outcomes[t.Outcome.v],
 	}
-	for _, status := range t.Status.items {
-		rule.Status = append(rule.Status, int(status.n))
-	}
-	onAnswer := len(rule.Status) > 0 || t.Status.state == bad || t.BodyContains.written() || t.JSON.written()
+	d.warnOfPattern(&t.BodyContains, "write one rule for each text")
+	d.warnOfPattern(&t.Equals.text, "write one rule for each value, or use body_contains")
+	d.checkPath(&t.JSON)
+	onAnswer := len(t.Status.items) > 0 || t.Status.state == bad || t.BodyContains.written() || t.JSON.written()
 	switch {
 	case t.JSON.written() && !t.Equals.written():
 		d.lacks(&t.JSON, "equals", "json: needs equals, the value that must be at that path")

@@ -176,7 +176,7 @@ type batchTable struct {
 
 type ruleTable struct {
 	position
-	Status       list[wholeNumber] `toml:"status" min:"100" max:"599" doc:"Matches any of these status codes."`
+	Status       list[statusRange] `toml:"status" min:"100" max:"599" doc:"Matches any of these: status codes, classes such as 5xx, or ranges such as 500-504."`
 	BodyContains text              `toml:"body_contains" doc:"Matches an answer with this text in it."`
 	JSON         text              `toml:"json" doc:"A dotted path into the answer, to compare with equals."`
 	Equals       scalar            `toml:"equals" doc:"The text, number or boolean that must be at json."`

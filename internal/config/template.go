@@ -25,11 +25,14 @@ type templateValue struct {
 
 func (p *templateValue) read(d *decoder, n *node, k keySpec) (err error) {
 	earlier := len(d.secrets)
-	if err = p.expand(d, n, k, template.Quote); err != nil || p.state == absent {
+	if err = p.expand(d, n, k, true); err != nil || p.state == absent {
 		return err
 	}
 	p.parsed, err = template.Parse(p.v, uses[k.use])
 	if err == nil {
+		for _, warning := range p.parsed.Warnings() {
+			d.warn(p, "%s", warning)
+		}
 		return nil
 	}
 	// A stand-in fits anywhere, so the fault counts even while a value is unknown.
@@ -125,6 +128,7 @@ func (p *templateTable) add(d *decoder, table *node, k keySpec, prefix string) {
 			n = &node{kind: unstable.String, line: n.line, text: n.plain()}
 		}
 		d.decode(&item.templateValue, n, k.entry(item.key), nil)
+		d.warnOfTemplateInName(item, item.key)
 		p.items = append(p.items, item)
 	}
 }
@@ -169,6 +173,7 @@ func (d *decoder) jsonOf(n *node, k keySpec) any {
 	case unstable.Table:
 		members := make(map[string]any, len(n.items))
 		for _, item := range n.items {
+			d.warnOfTemplateInName(&position{name: k.entry(item.name).name, line: item.line}, item.name)
 			members[item.name] = d.jsonOf(item, k.entry(item.name))
 		}
 		return members

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/shaper/shaper/internal/template"
 )
 
 // forms are the shapes that text can be held to.
@@ -53,7 +55,7 @@ type text struct {
 }
 
 func (t *text) read(d *decoder, n *node, k keySpec) error {
-	if err := t.expand(d, n, k, func(s string) string { return s }); err != nil || t.v == "" {
+	if err := t.expand(d, n, k, false); err != nil || t.v == "" {
 		return err
 	}
 	if k.credential && t.usable() {
@@ -63,7 +65,7 @@ func (t *text) read(d *decoder, n *node, k keySpec) error {
 }
 
 // expand reads a string with its ${…} replaced. One that comes out empty counts as left out.
-func (t *text) expand(d *decoder, n *node, k keySpec, quote func(string) string) error {
+func (t *text) expand(d *decoder, n *node, k keySpec, isTemplate bool) error {
 	switch {
 	case n.kind == unstable.Table || n.kind == unstable.Array:
 		return fmt.Errorf("must be text, not %s", n.typeName())
@@ -75,6 +77,11 @@ func (t *text) expand(d *decoder, n *node, k keySpec, quote func(string) string)
 			t.shown = "${" + n.env + "}"
 		}
 		return nil
+	}
+	d.warnOfLookalikes(t, n.text, k, isTemplate)
+	quote := func(value string) string { return value }
+	if isTemplate {
+		quote = template.Quote
 	}
 	e, err := d.expand(n.text, k, quote)
 	t.v, t.shown = e.text, e.shown
