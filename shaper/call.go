@@ -79,7 +79,7 @@ func (e *engine) newCall(r *runner, call schedule.Call) *Call {
 	for it := call.First; it != nil; it = it.Next() {
 		c.Messages = append(c.Messages, &it.Message)
 		if waited, first := it.FirstCall(call.Started); first {
-			r.totals.Wait.observe(waited)
+			r.totals.Wait.Observe(waited)
 		}
 	}
 	r.sent += uint64(len(c.Messages))
@@ -115,7 +115,7 @@ func (e *engine) hear(calls []*Call, now schedule.Instant) {
 func (r *runner) answered(c *Call, now schedule.Instant) {
 	a := &c.Answer
 	took := time.Duration(now - c.call.Started)
-	r.totals.CallTime.observe(took)
+	r.totals.CallTime.Observe(took)
 	if r.callTime += (took - r.callTime) / 8; r.callTime < took/8 {
 		r.callTime = took
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/deadletter"
+	"github.com/shaper/shaper/stats"
 )
 
 // A seed fixes the route and what is done to it. Goroutines and jitter still vary from run to run.
@@ -39,7 +40,7 @@ type chaos struct {
 	subjects int
 	body     []byte
 	orders   control.Orders
-	totals   Totals // of the workers that have stopped
+	totals   stats.Totals // of the workers that have stopped
 
 	lettersFull atomic.Bool
 
@@ -113,8 +114,8 @@ func (c *chaos) run() {
 	}
 	time.Sleep(12 * time.Minute)
 	// Only a call can end an outage.
-	if s := c.status(); s.State != StateOutage {
-		want(c.t, "state", s.State, StateIdle)
+	if s := c.status(); s.State != stats.StateOutage {
+		want(c.t, "state", s.State, stats.StateIdle)
 	}
 	c.checkEmpty()
 	c.end()

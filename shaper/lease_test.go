@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/store/lease"
+	"github.com/shaper/shaper/stats"
 )
 
 func TestNothingLeavesWhileTheLeaseIsNotValid(t *testing.T) {
@@ -17,7 +18,7 @@ func TestNothingLeavesWhileTheLeaseIsNotValid(t *testing.T) {
 		r.leases.cutOff.Store(true)
 		time.Sleep(time.Minute)
 		want(t, "calls", len(r.seen("")), 10)
-		want(t, "state", r.status().State, StateBlocked)
+		want(t, "state", r.status().State, stats.StateBlocked)
 		r.leases.cutOff.Store(false)
 		signal(r.leases.changed)
 		time.Sleep(time.Minute)
@@ -52,7 +53,7 @@ func TestAnOutageCanBeReportedWhileTheLeaseIsNotValid(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		r.leases.cutOff.Store(true)
 		time.Sleep(10 * time.Second)
-		want(t, "state", r.status().State, StateBlocked)
+		want(t, "state", r.status().State, stats.StateBlocked)
 	})
 }
 
@@ -65,6 +66,6 @@ func TestALostRouteIsLetGoWithoutWaitingForItsCalls(t *testing.T) {
 		time.Sleep(time.Second)
 		r.setRole(lease.Lease{Role: lease.Lost})
 		time.Sleep(time.Second)
-		want(t, "state", r.status().State, StateStandby)
+		want(t, "state", r.status().State, stats.StateStandby)
 	})
 }

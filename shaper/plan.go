@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"time"
 
-	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/rules"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/template"
@@ -20,18 +19,16 @@ import (
 // plan is a Route that has been checked, with its defaults filled in. It is immutable.
 type plan struct {
 	Route
-	limitIDs   []string
+	limitIDs   control.LimitIDs
 	classifier *schedule.Classifier
 	results    *template.Template // nil if there are none
 	// leases names what a worker must hold to run the route: itself, and then its shared limits.
 	leases []string
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
-
 func checkName(what, name string) error {
-	if !validName.MatchString(name) {
-		return fmt.Errorf("%s %q must be 1 to 64 letters, digits, - or _", what, name)
+	if !rules.Name.MatchString(name) {
+		return fmt.Errorf("%s %q is not valid: %s", what, name, rules.NameAdvice)
 	}
 	return nil
 }
@@ -78,9 +75,10 @@ func newPlan(r Route) (*plan, error) {
 	if r.Retry.Attempts < 0 || r.Retry.Backoff < 0 || r.Retry.MaxBackoff < 0 || r.MaxWait < 0 {
 		return nil, errors.New("neither Retry nor MaxWait can be negative")
 	}
-	p := &plan{Route: r, limitIDs: LimitIDs(r.Limits), leases: []string{control.RouteOwner(r.ID)}}
+	p := &plan{Route: r, leases: []string{control.RouteOwner(r.ID)}}
 	limits := p.limits(nil, time.Time{})
 	for i, l := range r.Limits {
+		p.limitIDs = p.limitIDs.Append(l.Name, l.Key, l.Config)
 		if err := cmp.Or(l.check(), limits[i].Validate()); err != nil {
 			return nil, fmt.Errorf("limit %d: %w", i+1, err)
 		}
@@ -101,33 +99,33 @@ func newPlan(r Route) (*plan, error) {
 }
 
 func (l Limit) check() error {
-	switch overflow := l.overflow(); {
-	case !slices.Contains([]Overflow{Wait, Drop, DeadLetter}, overflow):
-		return fmt.Errorf("%q is not an overflow policy", overflow)
-	case overflow != Wait && l.Shared:
-		return errors.New("a shared limit can only wait")
-	case overflow != Wait && l.Kind == algorithms.LeakyBucket && !l.hasCapacity():
-		return errors.New("a leaky bucket overflows only if it has a capacity")
-	case l.Shared:
+	if !slices.Contains([]Overflow{"", Wait, Drop, DeadLetter}, l.Overflow) {
+		return fmt.Errorf("%q is not an overflow policy", l.Overflow)
+	}
+	if _, fault := l.rules().Policy(); fault != nil {
+		return fault
+	}
+	if l.Shared {
 		return checkName("the name", l.Name)
 	}
 	return nil
 }
 
-func (l Limit) hasCapacity() bool {
+func (l Limit) rules() rules.Limit {
+	r := rules.Limit{Kind: l.Kind, Overflow: string(l.Overflow), HasCapacity: l.Capacity > 0}
 	for _, o := range l.Overrides {
-		if o.Capacity > 0 {
-			return true
-		}
+		r.HasCapacity = r.HasCapacity || o.Capacity > 0
 	}
-	return l.Capacity > 0
+	if l.Shared {
+		r.OnlyWait, r.Overflow = rules.SharedLimit, cmp.Or(r.Overflow, string(Wait))
+	}
+	return r
 }
 
+// overflow returns the policy in force for a limit that has passed check.
 func (l Limit) overflow() Overflow {
-	if l.Overflow == "" && l.hasCapacity() && !l.Shared {
-		return DeadLetter
-	}
-	return cmp.Or(l.Overflow, Wait)
+	policy, _ := l.rules().Policy()
+	return Overflow(policy)
 }
 
 // owner is whose ledger, lease and orders a limit of the route belongs to.

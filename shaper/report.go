@@ -2,7 +2,6 @@ package shaper
 
 import (
 	"cmp"
-	"maps"
 	"strconv"
 	"time"
 
@@ -10,6 +9,7 @@ import (
 
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/stats"
 )
 
 // gauge measures a route's rates over the last few seconds.
@@ -17,7 +17,7 @@ type gauge struct {
 	samples [4]sample // newest first
 
 	// logged is the last state that the log was told of, and loggedAt when the route was last in it.
-	logged   State
+	logged   stats.State
 	loggedAt schedule.Instant
 }
 
@@ -41,30 +41,30 @@ func (m *gauge) rates() (in, out float64) {
 	return in, out
 }
 
-var states = map[schedule.Cause]State{
-	schedule.Idle: StateIdle, schedule.Flowing: StateFlowing, schedule.Pacing: StatePacing,
-	schedule.Saturated: StateSaturated, schedule.Retrying: StateRetrying, schedule.Throttling: StateThrottled,
-	schedule.Down: StateOutage, schedule.Paused: StatePaused, schedule.Blocked: StateBlocked,
+var states = map[schedule.Cause]stats.State{
+	schedule.Idle: stats.StateIdle, schedule.Flowing: stats.StateFlowing, schedule.Pacing: stats.StatePacing,
+	schedule.Saturated: stats.StateSaturated, schedule.Retrying: stats.StateRetrying, schedule.Throttling: stats.StateThrottled,
+	schedule.Down: stats.StateOutage, schedule.Paused: stats.StatePaused, schedule.Blocked: stats.StateBlocked,
 }
 
 // state puts what NATS is doing to the route ahead of what the scheduler knows.
-func (r *runner) state(report schedule.Report, source SourceState) (State, string) {
+func (r *runner) state(report schedule.Report, source SourceState) (stats.State, string) {
 	for _, a := range r.accounts {
 		if a.problem != nil {
-			return StateBlocked, "budgets cannot be stored: " + explainFull(a.problem, "make room in JetStream")
+			return stats.StateBlocked, "budgets cannot be stored: " + explainFull(a.problem, "make room in JetStream")
 		}
 	}
 	switch {
 	case !r.engine.allowed():
-		return StateBlocked, "the worker cannot reach NATS, so it may no longer hold the route"
+		return stats.StateBlocked, "the worker cannot reach NATS, so it may no longer hold the route"
 	case source.Problem != "":
-		return StateBlocked, source.Problem
+		return stats.StateBlocked, source.Problem
 	case r.lot.loadProblem != nil:
-		return StateBlocked, "parked messages cannot be read back: " + r.lot.loadProblem.Error()
+		return stats.StateBlocked, "parked messages cannot be read back: " + r.lot.loadProblem.Error()
 	case report.Cause == schedule.Blocked && r.letterProblem != nil:
-		return StateBlocked, report.HeldBy + ": " + explainFull(r.letterProblem, "replay or purge dead letters, or raise max_bytes")
+		return stats.StateBlocked, report.HeldBy + ": " + explainFull(r.letterProblem, "replay or purge dead letters, or raise max_bytes")
 	case r.stopping:
-		return StateStarting, "it is being handed over, once " + strconv.Itoa(report.InFlight) + " calls have ended"
+		return stats.StateStarting, "it is being handed over, once " + strconv.Itoa(report.InFlight) + " calls have ended"
 	case r.lot.problem != nil && source.Full:
 		return states[report.Cause], report.HeldBy + "; and other keys wait behind it, since nothing can be parked: " + r.lot.problem.Error()
 	}
@@ -76,13 +76,13 @@ func (r *runner) logState(source SourceState, now schedule.Instant) {
 	m := &r.gauge
 	state, why := r.state(r.route.Report(now, r.callTime), source)
 	switch state {
-	case StateThrottled, StateOutage, StatePaused, StateBlocked:
+	case stats.StateThrottled, stats.StateOutage, stats.StatePaused, stats.StateBlocked:
 		if state != m.logged {
 			r.log.Warn("the route is held back", zap.String("state", string(state)), zap.String("by", why))
 		}
 		m.logged, m.loggedAt = state, now
 	default:
-		if m.logged != "" && (m.logged != StateThrottled || time.Duration(now-m.loggedAt) > time.Minute) {
+		if m.logged != "" && (m.logged != stats.StateThrottled || time.Duration(now-m.loggedAt) > time.Minute) {
 			r.log.Info("the route is no longer held back", zap.String("was", string(m.logged)))
 			m.logged = ""
 		}
@@ -90,7 +90,7 @@ func (r *runner) logState(source SourceState, now schedule.Instant) {
 }
 
 // report fills in what is known of a route that runs here.
-func (r *runner) report(s *RouteStatus, now schedule.Instant) {
+func (r *runner) report(s *stats.Route, now schedule.Instant) {
 	report, source := r.route.Report(now, r.callTime), r.reader.State()
 	r.countLost(source)
 	s.State, s.HeldBy = r.state(report, source)
@@ -98,10 +98,10 @@ func (r *runner) report(s *RouteStatus, now schedule.Instant) {
 	s.Backlog, s.Parked = report.Backlog+source.Pending, report.Parked
 	s.InFlight, s.Lines, s.OldestWaitSeconds = report.InFlight, report.Lines, report.Oldest.Seconds()
 	for _, l := range report.Busiest {
-		s.BusiestKeys = append(s.BusiestKeys, KeyStatus(l))
+		s.BusiestKeys = append(s.BusiestKeys, stats.Key(l))
 	}
 	for i, l := range r.policy.Limits {
-		s.Limits = append(s.Limits, LimitStatus{
+		s.Limits = append(s.Limits, stats.Limit{
 			Name: cmp.Or(l.Name, strconv.Itoa(i+1)), Algorithm: string(l.Config.Kind), Rate: l.Config.Rate.String(),
 			PerSecond: l.Config.Rate.PerSecond(), Key: l.Key, Shared: l.Shared,
 			Overridden: l.Config.Rate != r.plan.Limits[i].Rate, Budgets: report.Budgets[i],
@@ -110,7 +110,7 @@ func (r *runner) report(s *RouteStatus, now schedule.Instant) {
 	switch rate := r.drainRate(s); {
 	case s.Backlog == 0:
 		s.DrainSeconds = new(0.0)
-	case s.State == StatePaused || s.State == StateOutage || s.State == StateBlocked:
+	case s.State == stats.StatePaused || s.State == stats.StateOutage || s.State == stats.StateBlocked:
 	case rate > 0:
 		s.DrainSeconds = new(max(float64(s.Backlog)/rate, report.Drain.Seconds()))
 	case report.Drain > 0:
@@ -119,7 +119,7 @@ func (r *runner) report(s *RouteStatus, now schedule.Instant) {
 }
 
 // drainRate estimates how fast the backlog will leave. It is zero if there is no telling.
-func (r *runner) drainRate(s *RouteStatus) float64 {
+func (r *runner) drainRate(s *stats.Route) float64 {
 	var allowed float64
 	for _, l := range r.policy.Limits {
 		c := l.Config
@@ -130,14 +130,8 @@ func (r *runner) drainRate(s *RouteStatus) float64 {
 		}
 	}
 	// The rate that was measured may reach back to before the backlog.
-	if allowed > 0 && (s.State == StatePacing || s.RateOut == 0 || s.RateOut > allowed) {
+	if allowed > 0 && (s.State == stats.StatePacing || s.RateOut == 0 || s.RateOut > allowed) {
 		return allowed
 	}
 	return s.RateOut
-}
-
-func (t *Totals) clone() Totals {
-	c := *t
-	c.DeadLetteredBy = maps.Clone(t.DeadLetteredBy)
-	return c
 }

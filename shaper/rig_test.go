@@ -15,6 +15,7 @@ import (
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/timer"
+	"github.com/shaper/shaper/stats"
 )
 
 const ms = time.Millisecond
@@ -134,7 +135,7 @@ func (r *rig) setRole(l lease.Lease) {
 	signal(r.leases.changed)
 }
 
-func (r *rig) status() RouteStatus { return r.worker.Status().Routes[0] }
+func (r *rig) status() stats.Route { return r.worker.Status().Routes[0] }
 
 // seen returns the calls for a subject, or all for "".
 func (r *rig) seen(subject string) []seen {

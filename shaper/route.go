@@ -9,8 +9,20 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// Message is one unit of work: a subject, headers and a body. Its ID method gives the idempotency
-// key.
+// Message is one unit of work. It is an alias of [message.Message], whose fields are:
+//
+//	Subject   string
+//	Header    map[string][]string
+//	Body      []byte
+//	Published time.Time       // when the source stored or received it
+//	Sequence  uint64          // its place in the source
+//	Key       string          // the key of its line
+//	Attempts  int             // the attempts that it has used so far
+//	Origin    message.Origin  // stands for the route in its ID
+//	Replay    *message.Replay // set on a dead letter that is being sent again
+//
+// A source sets the first five, and the worker sets the rest. The ID method gives the idempotency key,
+// and HeaderValue finds a header in any letter case.
 type Message = message.Message
 
 // Config is all that a Worker runs. Only Routes is required.

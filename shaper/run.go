@@ -96,6 +96,12 @@ func (w *Worker) begin(ctx context.Context, run *run, p *plan, limits []budget.L
 // carryOn reads until the run is stopped or fails, and then stops the runner.
 func (w *Worker) carryOn(ctx, patience context.Context, run *run) (left []Message, err error) {
 	r := run.runner
+	// A stuck worker must not keep renewing its hold on messages that another worker is to send.
+	defer context.AfterFunc(w.stuck, func() {
+		closing, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		_ = r.reader.Close(closing)
+	})()
 	reading, stopReading := context.WithCancel(r.writes)
 	defer stopReading()
 	read := make(chan struct{})

@@ -15,6 +15,7 @@ import (
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/message"
+	"github.com/shaper/shaper/stats"
 )
 
 // runner is one route while this worker runs it: from its source, through the scheduler, to its sink.
@@ -61,7 +62,7 @@ type runner struct {
 	stirred  bool
 	tidyAt   schedule.Instant
 	gauge    gauge
-	totals   *Totals
+	totals   *stats.Totals
 	sent     uint64
 	settled  uint64
 	lost     int64
@@ -77,7 +78,7 @@ type settings struct {
 	purges []control.Purge
 }
 
-func newRunner(e *engine, s *stores, env Env, p *plan, totals *Totals) *runner {
+func newRunner(e *engine, s *stores, env Env, p *plan, totals *stats.Totals) *runner {
 	r := &runner{
 		engine: e, stores: s, env: env, log: env.Log, plan: p, classifier: p.classifier, totals: totals,
 		origin: message.OriginOf(env.Namespace, p.ID), volatile: p.Source.MemoryLimit() > 0,
@@ -151,7 +152,9 @@ func (r *runner) apply(s settings, o *outlet, now schedule.Instant) error {
 		old.replaced = true
 		old.busy++
 		old.release()
-		r.route.SinkChanged()
+		if sinkDiffers(old.plan.Sink, o.plan.Sink) {
+			r.route.SinkChanged()
+		}
 	}
 	shared, next := map[string]*checkpoint.State{}, 1
 	for _, l := range policy.Limits {
@@ -241,4 +244,11 @@ func (r *runner) save(a *account, now schedule.Instant) {
 		r.markDue = false
 	}
 	a.save(now)
+}
+
+// sinkDiffers reports whether a reload is known to have changed a sink. A sink that holds a function
+// does not even equal itself, so all that can be compared then is its type.
+func sinkDiffers(old, next Sink) bool {
+	canCompare := reflect.DeepEqual(old, old)
+	return reflect.TypeOf(old) != reflect.TypeOf(next) || canCompare && !reflect.DeepEqual(old, next)
 }

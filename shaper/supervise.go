@@ -10,12 +10,13 @@ import (
 
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/lease"
+	"github.com/shaper/shaper/stats"
 )
 
 // slot is what a worker keeps for a route from one run of it to the next.
 type slot struct {
-	totals Totals // belongs to the engine's mutex
-	run    *run   // nil while the route does not run here
+	totals stats.Totals // belongs to the engine's mutex
+	run    *run         // nil while the route does not run here
 
 	// A core source is subscribed to before a handover, and through a restart, so that nothing is
 	// missed. left is the messages that the last run had read from it.
@@ -81,7 +82,7 @@ func (w *Worker) reconcile(patience context.Context) (busy bool) {
 	plans := map[string]*plan{}
 	for _, p := range w.plans {
 		if plans[p.ID] = p; w.slots[p.ID] == nil {
-			w.slots[p.ID] = &slot{totals: Totals{DeadLetteredBy: map[string]uint64{}}}
+			w.slots[p.ID] = &slot{totals: stats.Totals{DeadLetteredBy: map[string]uint64{}}}
 		}
 	}
 	inUse := map[string]bool{}

@@ -24,6 +24,7 @@ import (
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/timer"
+	"github.com/shaper/shaper/stats"
 )
 
 // Worker runs routes. Workers that share a NATS account and namespace share the routes out: each
@@ -34,6 +35,9 @@ type Worker struct {
 	log  *zap.Logger // never blocks, so it may be used under a lock
 	// stalledSeconds is how long the watchdog has waited for the worker's locks.
 	stalledSeconds atomic.Int32
+	// stuck ends when the watchdog gives the worker up.
+	stuck     context.Context
+	markStuck context.CancelFunc
 	// changed asks for a reconcile.
 	changed chan struct{}
 	// reloading has a Reload, or setting up, run alone.
@@ -71,7 +75,9 @@ func NewWorker(nc *nats.Conn, cfg Config) (*Worker, error) {
 	}
 	host, _ := os.Hostname()
 	log, _ := logqueue.New(cfg.Log)
+	stuck, markStuck := context.WithCancel(context.Background())
 	return &Worker{
+		stuck: stuck, markStuck: markStuck,
 		// Containers may share both a host name and a process ID.
 		nc: nc, name: fmt.Sprintf("%s-%d-%s", host, os.Getpid(), strings.ToLower(rand.Text()[:4])),
 		log: log, config: cfg, plans: plans, problem: errors.New("the worker is starting"),
@@ -122,6 +128,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	}()
 	go func() {
 		if w.watchForStall(life) {
+			w.markStuck()
 			ended <- errStuck
 		}
 	}()
@@ -262,27 +269,27 @@ func (w *Worker) ready() error {
 }
 
 // Status reports on every route. It takes a bounded time, however many messages and keys there are.
-func (w *Worker) Status() Status {
+func (w *Worker) Status() stats.Worker {
 	if err := w.Healthy(); err != nil {
-		return Status{Worker: w.name, Problem: err.Error(), Routes: []RouteStatus{}}
+		return stats.Worker{Worker: w.name, Problem: err.Error(), Routes: []stats.Route{}}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	status := Status{Worker: w.name, Routes: make([]RouteStatus, len(w.plans))}
+	status := stats.Worker{Worker: w.name, Routes: make([]stats.Route, len(w.plans))}
 	if err := w.ready(); err != nil {
 		status.Problem = err.Error()
 	}
 	for i, p := range w.plans {
 		s := &status.Routes[i]
-		*s = RouteStatus{Name: p.Name, ID: p.ID, State: StateStandby}
+		*s = stats.Route{Name: p.Name, ID: p.ID, State: stats.StateStandby}
 		slot := w.slots[p.ID]
 		if slot == nil {
 			continue
 		}
 		if s.Worker = w.site.leases.Lease(p.leases[0]).Holder; s.Worker == w.name {
-			s.State, s.HeldBy = StateStarting, "it is being taken over"
+			s.State, s.HeldBy = stats.StateStarting, "it is being taken over"
 			if slot.problem != nil {
-				s.State, s.HeldBy = StateBlocked, slot.problem.Error()
+				s.State, s.HeldBy = stats.StateBlocked, slot.problem.Error()
 			}
 		}
 		w.engine.do(func(now schedule.Instant) {
@@ -290,7 +297,7 @@ func (w *Worker) Status() Status {
 				s.Worker = w.name
 				slot.run.runner.report(s, now)
 			}
-			s.Totals = slot.totals.clone()
+			s.Totals = slot.totals.Clone()
 		})
 	}
 	return status

@@ -146,7 +146,7 @@ func TestAnOrderedRateLapses(t *testing.T) {
 		r.start(0, route)
 		time.Sleep(500 * ms)
 		r.worker.setOrders(map[string]control.Orders{control.RouteOwner("api"): {Rates: []control.Rate{
-			{Limit: LimitIDs(route.Limits)[0], Rate: leaky("10/s", "").Rate, Until: time.Now().Add(9500 * ms)},
+			{Limit: control.LimitIDs{}.Append("", "", route.Limits[0].Config)[0], Rate: leaky("10/s", "").Rate, Until: time.Now().Add(9500 * ms)},
 		}}})
 		want(t, "overridden", r.status().Limits[0].Overridden, true)
 		time.Sleep(20 * time.Second)

@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/natstest"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // lateness is how much later than the calls after it a busy machine may make a call arrive. Every
@@ -146,17 +146,17 @@ func (r *rig) reload(w *worker, routes string) {
 }
 
 // route returns one route of /api/status.
-func (w *worker) route(name string) shaper.RouteStatus {
+func (w *worker) route(name string) stats.Route {
 	w.t.Helper()
 	_, page := w.get("/api/status")
-	var report struct{ Routes []shaper.RouteStatus }
+	var report struct{ Routes []stats.Route }
 	must(w.t, json.Unmarshal([]byte(page), &report))
 	for _, route := range report.Routes {
 		if route.Name == name {
 			return route
 		}
 	}
-	return shaper.RouteStatus{}
+	return stats.Route{}
 }
 
 // awaitOutcomes waits until the worker has counted exactly these, and has nothing left.

@@ -16,7 +16,7 @@ const module = "github.com/shaper/shaper/"
 // layers lists packages from the bottom up, each with those in folders below it. None may import
 // from a layer above its own, whether directly or through a package that is not listed.
 var layers = [][]string{
-	{"algorithms", "message", "internal/stored", "internal/table"},
+	{"algorithms", "message", "stats", "internal/stored", "internal/table"},
 	{"internal/template", "internal/natsmsg", "internal/timer"},
 	{"internal/budget"},
 	{"internal/checkpoint"},

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/natstest"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // tenantRoute has a line for each X of jobs.X, which it sends to the API's /X.
@@ -28,7 +28,7 @@ func (w *worker) awaitDelivered(count int) {
 	w.awaitMetric(float64(count), "shaper_messages_total", `outcome="delivered"`)
 }
 
-func (w *worker) awaitRouteState(state shaper.State) {
+func (w *worker) awaitRouteState(state stats.State) {
 	w.t.Helper()
 	w.awaitMetric(1, "shaper_route_state", fmt.Sprintf("state=%q", state))
 }
@@ -62,7 +62,7 @@ func TestLongPauseOutlastsARestart(t *testing.T) {
 			r.api.refuse(can(429, "", "Retry-After: 3600"), toPath("/asked-to-wait"))
 			r.publish("jobs.asked-to-wait", 1)
 			w := r.start(tenantRoute("100/s"))
-			w.awaitRouteState(shaper.StateThrottled)
+			w.awaitRouteState(stats.StateThrottled)
 			r.publish("jobs.b", 20)
 			w.awaitDelivered(20)
 			for stored := false; !stored; {
@@ -76,7 +76,7 @@ func TestLongPauseOutlastsARestart(t *testing.T) {
 			r.publish("jobs.asked-to-wait", 1)
 			r.publish("jobs.c", 20)
 			w.until("c is delivered", func() bool { return len(r.api.to("/c")) == 20 })
-			w.awaitRouteState(shaper.StateThrottled)
+			w.awaitRouteState(stats.StateThrottled)
 			if n := len(r.api.to("/asked-to-wait")); n != 1 {
 				t.Errorf("the paused line made %d calls", n)
 			}
@@ -103,7 +103,7 @@ func TestAbsurdHintsNeitherSpinNorStall(t *testing.T) {
 	}
 	r.api.inTurn(can(429, "", "Retry-After: 99999999999999999999"))
 	r.publish("jobs.huge", 1)
-	w.awaitRouteState(shaper.StateThrottled)
+	w.awaitRouteState(stats.StateThrottled)
 	wantContains(t, w.route("jobs").HeldBy, "24.0 h")
 }
 
@@ -176,7 +176,7 @@ func TestOneTenantsRevokedTokenHoldsOnlyItsBacklog(t *testing.T) {
 	r.publish("jobs.sound", 30)
 	w := r.start(tenantRoute("200/s") + retryTable(6, "50ms"))
 	w.awaitDelivered(30)
-	w.awaitRouteState(shaper.StateOutage)
+	w.awaitRouteState(stats.StateOutage)
 	w.until("it has probed", func() bool { return len(r.api.to("/revoked")) > 20 })
 	r.publish("jobs.sound", 30)
 	w.awaitDelivered(60)
@@ -213,7 +213,7 @@ func TestRouteOutageProbesAndRecoversWithNoBurst(t *testing.T) {
 		r.publish(fmt.Sprint("jobs.", key), 5)
 	}
 	w := r.start(tenantRoute("50/s") + "concurrency = 3\n" + retryTable(6, backoff.String()))
-	w.awaitRouteState(shaper.StateOutage)
+	w.awaitRouteState(stats.StateOutage)
 
 	// Each bound counts from an earlier instant, so a late arrival cannot break it. Three calls may
 	// be on their way at that instant.
@@ -243,7 +243,7 @@ func TestReloadThatChangesTheSinkEndsAnOutage(t *testing.T) {
 	rule := "rule = [{ status = [401], outcome = 'outage' }]\n"
 	w := newWorker(t, r.file(jobsRoute("100/s")+"headers.Authorization = '${file:token}'\n"+rule+retryTable(1, "30s")))
 	w.write("token", "old-token")
-	w.start().awaitRouteState(shaper.StateOutage)
+	w.start().awaitRouteState(stats.StateOutage)
 	w.write("token", "new-token")
 	w.awaitOutcomes(10, 0, 0)
 	if calls := r.api.Calls(); calls[len(calls)-10].At.Sub(calls[0].At) > 22*time.Second {
@@ -263,7 +263,7 @@ func TestBatchesAreChargedByCostAndHalved(t *testing.T) {
 		r.publish("jobs.a", 32)
 		w := r.start(quota("rate = '3/h'") + batch)
 		w.awaitDelivered(24)
-		w.awaitRouteState(shaper.StatePacing)
+		w.awaitRouteState(stats.StatePacing)
 		if calls := r.api.Calls(); len(calls) != 3 || !slices.ContainsFunc(calls, withBody(`{"inputs":[{"n":1},{"n":2},`)) {
 			t.Errorf("the calls are %v", calls)
 		}
@@ -274,7 +274,7 @@ func TestBatchesAreChargedByCostAndHalved(t *testing.T) {
 		r.publish("jobs.a", 32)
 		w := r.start(quota("rate = '32/h'\ncost = 2") + batch)
 		w.awaitDelivered(16)
-		w.awaitRouteState(shaper.StatePacing)
+		w.awaitRouteState(stats.StatePacing)
 		if n := len(r.api.Calls()); n != 2 {
 			t.Errorf("%d calls, want 2", n)
 		}
@@ -304,7 +304,7 @@ func TestOAuth2TokenIsReplacedAndItsLackIsAnOutage(t *testing.T) {
 	}
 	r.publish("jobs.a", 10)
 	w := r.start(jobsRoute("100/s") + issuer.fill("oauth2 = { token_url = '$API', client_id = 'me', client_secret = 'hush-hush' }") + retryTable(3, "50ms"))
-	w.awaitRouteState(shaper.StateOutage)
+	w.awaitRouteState(stats.StateOutage)
 	issue("first-token")
 	w.awaitOutcomes(10, 0, 0)
 	if n := len(r.api.Calls()); n != 10 {

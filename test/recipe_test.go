@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/config/recipes"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // vendor is how an API's maker describes it. No live API is called.
@@ -246,7 +246,7 @@ func (v vendor) try(t *testing.T, name string) {
 	a.inTurn(v.revoked...)
 	publish(2)
 	a.await(before + len(v.revoked) + 1)
-	w.awaitRouteState(shaper.StateOutage)
+	w.awaitRouteState(stats.StateOutage)
 	a.inTurn(v.ok)
 	w.awaitOutcomes(3, 0, len(v.permanent))
 	if throttled := w.route(name).Totals.Throttled; throttled != 1 {

@@ -166,8 +166,12 @@ func findLimit(cmd *cobra.Command, t target) (chosenLimit, error) {
 		}
 		return chosenLimit{}, wrongCall("--limit must name one of the limits of route %s: %s", t.route.Name, strings.Join(choices, ", "))
 	}
+	var ids control.LimitIDs
+	for _, l := range t.route.Limits {
+		ids = ids.Append(l.Name, l.Key, l.Config)
+	}
 	limit := chosenLimit{
-		Limit: t.route.Limits[place], id: shaper.LimitIDs(t.route.Limits)[place],
+		Limit: t.route.Limits[place], id: ids[place],
 		owner: t.owner(), words: "limit " + names[place] + " of route " + t.route.Name,
 	}
 	if limit.Shared {

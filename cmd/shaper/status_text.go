@@ -12,7 +12,7 @@ import (
 
 	"github.com/shaper/shaper/internal/overview"
 	"github.com/shaper/shaper/internal/term"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // writeStatus prints a table of the routes, and below it the details of each that has some.
@@ -83,16 +83,16 @@ func statusRow(style term.Style, r overview.Route) []string {
 	}
 }
 
-func paintState(style term.Style, state shaper.State) string {
+func paintState(style term.Style, state stats.State) string {
 	paint := style.Yellow
 	switch state {
-	case shaper.StateIdle, shaper.StateStarting:
+	case stats.StateIdle, stats.StateStarting:
 		paint = style.Dim
-	case shaper.StateFlowing:
+	case stats.StateFlowing:
 		paint = style.Green
-	case shaper.StatePacing:
+	case stats.StatePacing:
 		paint = style.Cyan
-	case shaper.StateOutage, shaper.StateBlocked, overview.StateStopped, overview.StateUnknown:
+	case stats.StateOutage, stats.StateBlocked, overview.StateStopped, overview.StateUnknown:
 		paint = style.Red
 	}
 	return paint(term.Safe(string(state)))
@@ -140,7 +140,7 @@ func statusDetails(style term.Style, r overview.Route) *term.Table {
 	return &table
 }
 
-func limitLine(limit shaper.LimitStatus) string {
+func limitLine(limit stats.Limit) string {
 	line := limit.Name + ": " + limit.Algorithm + " " + limit.Rate
 	if limit.Key != "" {
 		line += " for each " + limit.Key

@@ -13,7 +13,7 @@ import (
 
 	"github.com/shaper/shaper/internal/overview"
 	"github.com/shaper/shaper/internal/store"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 //go:embed dashboard
@@ -30,7 +30,7 @@ type Source interface {
 	Healthy() error
 	// Ready returns nil, or why the worker is not ready.
 	Ready() error
-	Status() shaper.Status
+	Status() stats.Worker
 	// ConfigValid is false while the file on disk is one that the worker refused.
 	ConfigValid() bool
 	// DroppedLogLines counts the lines that the log could not take.

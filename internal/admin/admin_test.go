@@ -17,7 +17,7 @@ import (
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/message"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // worker is a Source with a made-up status.
@@ -25,7 +25,7 @@ type worker struct {
 	unhealthy error
 	notReady  error
 	badFile   bool
-	routes    []shaper.RouteStatus
+	routes    []stats.Route
 	space     store.Space
 }
 
@@ -33,7 +33,7 @@ func (w worker) Healthy() error             { return w.unhealthy }
 func (w worker) DroppedLogLines() uint64    { return 0 }
 func (w worker) Ready() error               { return w.notReady }
 func (w worker) ConfigValid() bool          { return !w.badFile }
-func (w worker) Status() shaper.Status      { return shaper.Status{Worker: "w1", Routes: w.routes} }
+func (w worker) Status() stats.Worker       { return stats.Worker{Worker: "w1", Routes: w.routes} }
 func (w worker) Space() (store.Space, bool) { return w.space, w.space.JS != nil }
 
 func request(source admin.Source, method, path string) (int, string) {
@@ -61,15 +61,15 @@ func wantNone(t *testing.T, text string, parts ...string) {
 	}
 }
 
-func busyRoute() shaper.RouteStatus {
-	r := shaper.RouteStatus{
-		Name: "sms", ID: "sms", Worker: "w1", State: shaper.StatePacing, HeldBy: "the limit of 10/s",
+func busyRoute() stats.Route {
+	r := stats.Route{
+		Name: "sms", ID: "sms", Worker: "w1", State: stats.StatePacing, HeldBy: "the limit of 10/s",
 		RateIn: 25, RateOut: 10, Backlog: 1200, OldestWaitSeconds: 42.5,
-		Limits:      []shaper.LimitStatus{{Name: "1", Algorithm: "leaky_bucket", Rate: "10/s", PerSecond: 10}},
-		BusiestKeys: []shaper.KeyStatus{{Key: "acme", Waiting: 900}},
-		Totals:      shaper.Totals{Delivered: 7, DeadLettered: 2, DeadLetteredBy: map[string]uint64{"rejected": 2}},
+		Limits:      []stats.Limit{{Name: "1", Algorithm: "leaky_bucket", Rate: "10/s", PerSecond: 10}},
+		BusiestKeys: []stats.Key{{Key: "acme", Waiting: 900}},
+		Totals:      stats.Totals{Delivered: 7, DeadLettered: 2, DeadLetteredBy: map[string]uint64{"rejected": 2}},
 	}
-	r.Totals.Wait.Counts[0], r.Totals.Wait.Counts[2], r.Totals.Wait.Counts[len(shaper.HistogramBounds)] = 3, 4, 1
+	r.Totals.Wait.Counts[0], r.Totals.Wait.Counts[2], r.Totals.Wait.Counts[len(stats.HistogramBounds)] = 3, 4, 1
 	return r
 }
 
@@ -107,8 +107,8 @@ func TestOnlyReading(t *testing.T) {
 
 func TestMetrics(t *testing.T) {
 	t.Parallel()
-	moved := shaper.RouteStatus{Name: "mail", ID: "mail", State: shaper.StateStandby, Totals: shaper.Totals{Delivered: 5}}
-	_, text := request(worker{badFile: true, routes: []shaper.RouteStatus{busyRoute(), moved}}, "GET", "/metrics")
+	moved := stats.Route{Name: "mail", ID: "mail", State: stats.StateStandby, Totals: stats.Totals{Delivered: 5}}
+	_, text := request(worker{badFile: true, routes: []stats.Route{busyRoute(), moved}}, "GET", "/metrics")
 	wantAll(t, text,
 		`shaper_messages_total{outcome="delivered",route="sms"} 7`,
 		`shaper_messages_total{outcome="dropped",route="sms"} 0`,
@@ -134,7 +134,7 @@ func TestMetrics(t *testing.T) {
 func withDeadLetter(t *testing.T, server *natstest.Server) worker {
 	t.Helper()
 	_, js := server.Connect()
-	w := worker{routes: []shaper.RouteStatus{busyRoute()}, space: store.NewSpace(js, "", 0)}
+	w := worker{routes: []stats.Route{busyRoute()}, space: store.NewSpace(js, "", 0)}
 	letters, err := deadletter.Open(t.Context(), w.space, deadletter.Limits{})
 	if err != nil {
 		t.Fatal(err)

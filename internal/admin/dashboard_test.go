@@ -14,7 +14,7 @@ import (
 
 	"github.com/shaper/shaper/internal/admin"
 	"github.com/shaper/shaper/internal/natstest"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // browse returns the page as Chromium has it after a few polls. Anything on the browser's console
@@ -54,13 +54,13 @@ func browse(t *testing.T, handler http.Handler, fragment string) string {
 
 func TestDashboardShowsManyRoutesAndKeepsKeysText(t *testing.T) {
 	t.Parallel()
-	var routes []shaper.RouteStatus
+	var routes []stats.Route
 	for i := range 199 {
-		routes = append(routes, shaper.RouteStatus{Name: fmt.Sprint("r", i), ID: fmt.Sprint("r", i), State: shaper.StateStandby})
+		routes = append(routes, stats.Route{Name: fmt.Sprint("r", i), ID: fmt.Sprint("r", i), State: stats.StateStandby})
 	}
 	hostile := busyRoute()
 	hostile.HeldBy = `key <script>document.title = "run"</script> is throttled`
-	hostile.BusiestKeys = []shaper.KeyStatus{
+	hostile.BusiestKeys = []stats.Key{
 		{Key: `"><img src=x onerror=alert(1)>`, Waiting: 900, HeldBy: "<b>bold</b>"},
 		{Key: "left\u202eright\x1b[2J\n", Waiting: 5},
 		{Key: strings.Repeat("long", 50_000), Waiting: 1},
@@ -82,7 +82,7 @@ func TestDashboardShowsManyRoutesAndKeepsKeysText(t *testing.T) {
 
 func TestDashboardSaysWhenItLosesTheWorker(t *testing.T) {
 	t.Parallel()
-	handler := admin.Handler(worker{routes: []shaper.RouteStatus{busyRoute()}}, "")
+	handler := admin.Handler(worker{routes: []stats.Route{busyRoute()}}, "")
 	var polls atomic.Int64
 	page := browse(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/api/status" && polls.Add(1) > 1 {

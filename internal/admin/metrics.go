@@ -12,7 +12,7 @@ import (
 
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/message"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // natsTimeout is the longest that a scrape waits for NATS.
@@ -81,7 +81,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 }
 
 // deadLetters returns nothing while NATS cannot say: a zero would end an alert.
-func (c collector) deadLetters(routes []shaper.RouteStatus) map[string]uint64 {
+func (c collector) deadLetters(routes []stats.Route) map[string]uint64 {
 	space, ok := c.source.Space()
 	if !ok {
 		return nil
@@ -101,7 +101,7 @@ func (c collector) deadLetters(routes []shaper.RouteStatus) map[string]uint64 {
 // scrape receives the metrics of one request.
 type scrape chan<- prometheus.Metric
 
-func (s scrape) totals(route string, t shaper.Totals) {
+func (s scrape) totals(route string, t stats.Totals) {
 	s.counter(received, t.Received, route)
 	s.counter(messages, t.Delivered, route, "delivered")
 	s.counter(messages, t.Dropped, route, "dropped")
@@ -117,11 +117,11 @@ func (s scrape) totals(route string, t shaper.Totals) {
 	s.histogram(callTime, t.CallTime, route)
 }
 
-func (s scrape) gauges(r shaper.RouteStatus) {
-	for _, state := range shaper.States {
+func (s scrape) gauges(r stats.Route) {
+	for _, state := range stats.States {
 		s.flag(routeState, state == r.State, r.Name, string(state))
 	}
-	if r.State == shaper.StateStandby {
+	if r.State == stats.StateStandby {
 		return // Only the route's worker knows the rest.
 	}
 	s.gauge(backlog, float64(r.Backlog), r.Name)
@@ -150,13 +150,13 @@ func (s scrape) flag(desc *prometheus.Desc, set bool, labels ...string) {
 	s.gauge(desc, value, labels...)
 }
 
-func (s scrape) histogram(desc *prometheus.Desc, h shaper.Histogram, labels ...string) {
-	buckets := make(map[float64]uint64, len(shaper.HistogramBounds))
+func (s scrape) histogram(desc *prometheus.Desc, h stats.Histogram, labels ...string) {
+	buckets := make(map[float64]uint64, len(stats.HistogramBounds))
 	var count uint64
 	for i, n := range h.Counts {
 		count += n
-		if i < len(shaper.HistogramBounds) {
-			buckets[shaper.HistogramBounds[i].Seconds()] = count
+		if i < len(stats.HistogramBounds) {
+			buckets[stats.HistogramBounds[i].Seconds()] = count
 		}
 	}
 	s <- prometheus.MustNewConstHistogram(desc, count, h.SumSeconds, buckets, labels...)

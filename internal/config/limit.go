@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/rules"
 	"github.com/shaper/shaper/shaper"
 )
 
@@ -34,7 +35,7 @@ func (d *decoder) sharedLimits(doc *document) map[string]sharedLimit {
 		}
 		doubt = doubt || !t.Name.usable()
 		d.checkUnique(names, &t.Name, "shared limit")
-		limit := d.limit(t, http, "a shared limit")
+		limit := d.limit(t, http, rules.SharedLimit)
 		limit.Shared = true
 		shared[t.Name.v] = sharedLimit{t, limit}
 	}
@@ -86,19 +87,20 @@ func (d *decoder) overflow(t *limitTable, onlyWait string) shaper.Overflow {
 			capacity = &o.Capacity
 		}
 	}
-	overflows := t.Overflow.usable() && t.Overflow.v != "wait"
+	rule := rules.Limit{Kind: algorithms.Kind(t.Algorithm.v), HasCapacity: capacity.written(), OnlyWait: onlyWait}
+	if t.Overflow.usable() {
+		rule.Overflow, rule.HasCapacity = t.Overflow.v, rule.HasCapacity || d.wasMisplaced("capacity")
+	} else if t.Overflow.written() {
+		rule.Overflow = "wait" // The policy is unknown or has had its error.
+	}
+	policy, fault := rule.Policy()
 	switch {
-	case overflows && onlyWait != "":
-		d.fail(&t.Overflow, `%s can only "wait"`, onlyWait)
-	case overflows && t.Algorithm.v == "leaky_bucket" && !capacity.written() && !d.wasMisplaced("capacity"):
-		d.fail(&t.Overflow, "a leaky bucket overflows only if it has a capacity: add one, or remove this")
-	case t.Overflow.written():
-	case capacity.usable() && onlyWait != "":
-		d.fail(capacity, "makes the bucket overflow, but %s can only wait: remove it", onlyWait)
-	case capacity.written():
-		t.Overflow.v = "dead_letter"
-	default:
-		t.Overflow.v = "wait"
+	case fault == nil:
+		t.Overflow.v = policy
+	case fault.Field == "overflow":
+		d.fail(&t.Overflow, "%s", fault.Cause)
+	case capacity.usable():
+		d.fail(capacity, "%s", fault.Cause)
 	}
 	if t.Overflow.state == unknown {
 		return shaper.Wait

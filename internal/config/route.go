@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shaper/shaper/internal/rules"
 	"github.com/shaper/shaper/internal/subject"
 	"github.com/shaper/shaper/shaper"
 	"github.com/shaper/shaper/sources"
@@ -103,7 +104,7 @@ func (d *decoder) route(t *routeTable, shared map[string]sharedLimit) shaper.Rou
 
 	var onlyWait string
 	if t.Sink.Batch.written() {
-		onlyWait = "the limits of a route with a batch"
+		onlyWait = rules.BatchLimits
 	}
 	names := nameLines{}
 	for _, l := range t.Limits.items {

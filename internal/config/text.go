@@ -14,6 +14,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2/unstable"
 
+	"github.com/shaper/shaper/internal/rules"
 	"github.com/shaper/shaper/internal/template"
 )
 
@@ -22,7 +23,7 @@ var forms = map[string]struct {
 	shape *regexp.Regexp
 	rule  string
 }{
-	"name":    {regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`), "use 1 to 64 letters, digits, _ and -"},
+	"name":    {rules.Name, rules.NameAdvice},
 	"token":   {regexp.MustCompile(`^[^\pZ\pC.*>/\\]+$`), "it cannot have a space, dot, slash or wildcard"},
 	"subject": {regexp.MustCompile(`^[^\pZ\pC.*>]+(\.[^\pZ\pC.*>]+)*$`), "it cannot have a space, a wildcard or an empty token"},
 	"filter": {

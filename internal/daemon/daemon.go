@@ -25,6 +25,7 @@ import (
 	"github.com/shaper/shaper/internal/logging"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // Daemon runs one file. It is the admin listener's admin.Source.
@@ -235,10 +236,10 @@ func (d *Daemon) Ready() error {
 func (d *Daemon) DroppedLogLines() uint64 { return d.log.Dropped() }
 
 // Status returns the worker's report.
-func (d *Daemon) Status() shaper.Status {
+func (d *Daemon) Status() stats.Worker {
 	worker, err := d.current()
 	if err != nil {
-		return shaper.Status{Problem: d.log.Mask().Text(err.Error()), Routes: []shaper.RouteStatus{}}
+		return stats.Worker{Problem: d.log.Mask().Text(err.Error()), Routes: []stats.Route{}}
 	}
 	return worker.Status()
 }

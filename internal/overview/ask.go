@@ -11,12 +11,12 @@ import (
 
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/lease"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // ask adds the workers' answers to reports. It waits for each worker with a fresh heartbeat, and
 // for at least one: with no JetStream, or a full one, a live worker has none.
-func ask(ctx context.Context, space store.Space, reports []shaper.Status, expected []lease.Worker) ([]shaper.Status, error) {
+func ask(ctx context.Context, space store.Space, reports []stats.Worker, expected []lease.Worker) ([]stats.Worker, error) {
 	nc := space.Conn()
 	answers, err := nc.SubscribeSync(nc.NewInbox())
 	if err == nil {
@@ -41,7 +41,7 @@ func ask(ctx context.Context, space store.Space, reports []shaper.Status, expect
 		} else if err != nil {
 			return reports, fmt.Errorf("asking the workers: %w", err)
 		}
-		var report shaper.Status
+		var report stats.Worker
 		if err := json.Unmarshal(answer.Data, &report); err != nil {
 			unreadable = fmt.Errorf("an answer on %s is no worker's status: %w", space.Subject("status"), err)
 		} else if report.Worker != "" && !answered(reports, report.Worker) {
@@ -50,6 +50,6 @@ func ask(ctx context.Context, space store.Space, reports []shaper.Status, expect
 	}
 }
 
-func answered(reports []shaper.Status, worker string) bool {
-	return slices.ContainsFunc(reports, func(r shaper.Status) bool { return r.Worker == worker })
+func answered(reports []stats.Worker, worker string) bool {
+	return slices.ContainsFunc(reports, func(r stats.Worker) bool { return r.Worker == worker })
 }

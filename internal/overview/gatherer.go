@@ -8,7 +8,7 @@ import (
 
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/lease"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // keepLeases is how late a Gatherer may be to list a new worker that has no routes.
@@ -27,7 +27,7 @@ type keptLeases struct {
 }
 
 // Gather is like the function of that name.
-func (g *Gatherer) Gather(ctx context.Context, space store.Space, own shaper.Status) Overview {
+func (g *Gatherer) Gather(ctx context.Context, space store.Space, own stats.Worker) Overview {
 	if kept := g.kept.Load(); kept != nil && time.Since(kept.read) < keepLeases {
 		o := gather(ctx, space, own, func(context.Context, store.Space) (lease.Snapshot, error) { return kept.Snapshot, nil })
 		if o.settled() {

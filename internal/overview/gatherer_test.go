@@ -7,14 +7,14 @@ import (
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/lease"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 func TestLeasesAreKeptWhileTheAnswersBearThemOut(t *testing.T) {
 	t.Parallel()
 	_, js := natstest.Start(t).Connect()
 	space := store.NewSpace(js, "", 0)
-	own := shaper.Status{Worker: "w1", Routes: []shaper.RouteStatus{{Name: "sms", ID: "sms", Worker: "w1", State: shaper.StateIdle}}}
+	own := stats.Worker{Worker: "w1", Routes: []stats.Route{{Name: "sms", ID: "sms", Worker: "w1", State: stats.StateIdle}}}
 	var g Gatherer
 	natstest.Until(t, "a gathering that reads no leases", func() bool {
 		before := g.kept.Load()

@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/store/control"
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 func (f facts) merge(now time.Time) Overview {
 	o := Overview{Time: now, Workers: f.workers(), Routes: []Route{}, Problems: []string{}}
 	var ids []string
-	views := map[string][]shaper.RouteStatus{}
+	views := map[string][]stats.Route{}
 	for _, report := range f.reports {
 		for _, view := range report.Routes {
 			if views[view.ID] == nil {
@@ -55,28 +55,28 @@ func (f facts) workers() []Worker {
 }
 
 // route merges the workers' views of one route.
-func (f facts) route(views []shaper.RouteStatus, now time.Time) Route {
+func (f facts) route(views []stats.Route, now time.Time) Route {
 	holder := f.leases.Holders[control.RouteOwner(views[0].ID)]
 	// In a handover two workers report on it.
-	closeness := func(view shaper.RouteStatus) int {
+	closeness := func(view stats.Route) int {
 		switch {
-		case view.State == shaper.StateStandby:
+		case view.State == stats.StateStandby:
 			return 0
-		case view.State == shaper.StateStarting:
+		case view.State == stats.StateStarting:
 			return 1
 		case view.Worker != holder.Name:
 			return 2
 		}
 		return 3
 	}
-	best := slices.MaxFunc(views, func(a, b shaper.RouteStatus) int { return cmp.Compare(closeness(a), closeness(b)) })
+	best := slices.MaxFunc(views, func(a, b stats.Route) int { return cmp.Compare(closeness(a), closeness(b)) })
 
-	r := Route{RouteStatus: best, DeadLetters: f.deadLetters[best.Name]}
-	r.Running = r.State != shaper.StateStandby && r.State != shaper.StateStarting
+	r := Route{Route: best, DeadLetters: f.deadLetters[best.Name]}
+	r.Running = r.State != stats.StateStandby && r.State != stats.StateStarting
 	r.BacklogKnown = r.Running
-	r.Limits = append([]shaper.LimitStatus{}, r.Limits...)
-	r.BusiestKeys = append([]shaper.KeyStatus{}, r.BusiestKeys...)
-	r.Totals = shaper.Totals{DeadLetteredBy: map[string]uint64{}}
+	r.Limits = append([]stats.Limit{}, r.Limits...)
+	r.BusiestKeys = append([]stats.Key{}, r.BusiestKeys...)
+	r.Totals = stats.Totals{DeadLetteredBy: map[string]uint64{}}
 	for _, view := range views {
 		add(&r.Totals, view.Totals)
 	}
@@ -86,7 +86,7 @@ func (f facts) route(views []shaper.RouteStatus, now time.Time) Route {
 			r.Orders = append(r.Orders, Describe(f.orders[control.SharedOwner(limit.Name)], now)...)
 		}
 	}
-	if r.State != shaper.StateStandby {
+	if r.State != stats.StateStandby {
 		return r
 	}
 	if f.leases.Holders != nil {
@@ -94,7 +94,7 @@ func (f facts) route(views []shaper.RouteStatus, now time.Time) Route {
 	}
 	switch {
 	case r.Worker != "" && answered(f.reports, r.Worker):
-		r.State, r.HeldBy = shaper.StateStarting, "its worker has just taken it over"
+		r.State, r.HeldBy = stats.StateStarting, "its worker has just taken it over"
 	case r.Worker != "" && !holder.Stale:
 		r.State, r.HeldBy = StateUnknown, "its worker does not answer"
 	default:
@@ -103,7 +103,7 @@ func (f facts) route(views []shaper.RouteStatus, now time.Time) Route {
 	return r
 }
 
-func add(sum *shaper.Totals, t shaper.Totals) {
+func add(sum *stats.Totals, t stats.Totals) {
 	sum.Received += t.Received
 	sum.Delivered += t.Delivered
 	sum.Dropped += t.Dropped
@@ -119,7 +119,7 @@ func add(sum *shaper.Totals, t shaper.Totals) {
 	addHistogram(&sum.CallTime, t.CallTime)
 }
 
-func addHistogram(sum *shaper.Histogram, h shaper.Histogram) {
+func addHistogram(sum *stats.Histogram, h stats.Histogram) {
 	for i, n := range h.Counts {
 		sum.Counts[i] += n
 	}

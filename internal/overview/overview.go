@@ -16,6 +16,7 @@ import (
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // patience bounds each wait for NATS or for the workers.
@@ -23,8 +24,8 @@ const patience = 2 * time.Second
 
 // The states of a route that no worker reports on.
 const (
-	StateStopped shaper.State = "stopped" // no worker runs it
-	StateUnknown shaper.State = "unknown" // its worker does not answer
+	StateStopped stats.State = "stopped" // no worker runs it
+	StateUnknown stats.State = "unknown" // its worker does not answer
 )
 
 // Overview is all workers and routes at one moment. It holds no message body and no secret, and none
@@ -50,7 +51,7 @@ type Worker struct {
 
 // Route is a route as its worker sees it, with the Totals of all workers added up.
 type Route struct {
-	shaper.RouteStatus
+	stats.Route
 
 	// Running is set once a worker has started it and reports on it. Otherwise only the Backlog is known,
 	// as what waits in the source's stream, as far as NATS knows it.
@@ -68,7 +69,7 @@ type Route struct {
 // facts is what an Overview is made of.
 type facts struct {
 	// reports has the caller's own first.
-	reports     []shaper.Status
+	reports     []stats.Worker
 	leases      lease.Snapshot
 	orders      map[string]control.Orders
 	deadLetters map[string]uint64
@@ -77,12 +78,12 @@ type facts struct {
 // Gather asks every worker and NATS, and returns as soon as the workers with a heartbeat have
 // answered. Whatever fails is among the Problems. own is the calling worker's report or, for any
 // other caller, one from Expect.
-func Gather(ctx context.Context, space store.Space, own shaper.Status) Overview {
+func Gather(ctx context.Context, space store.Space, own stats.Worker) Overview {
 	return gather(ctx, space, own, lease.Read)
 }
 
-func gather(ctx context.Context, space store.Space, own shaper.Status, readLeases func(context.Context, store.Space) (lease.Snapshot, error)) Overview {
-	f := facts{reports: []shaper.Status{own}}
+func gather(ctx context.Context, space store.Space, own stats.Worker, readLeases func(context.Context, store.Space) (lease.Snapshot, error)) Overview {
+	f := facts{reports: []stats.Worker{own}}
 	var leasesErr, workersErr, ordersErr, lettersErr error
 	reading, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -109,19 +110,19 @@ func gather(ctx context.Context, space store.Space, own shaper.Status, readLease
 }
 
 // Alone returns what one worker knows with no connection to NATS.
-func Alone(own shaper.Status) Overview {
-	o := facts{reports: []shaper.Status{own}}.merge(time.Now())
+func Alone(own stats.Worker) Overview {
+	o := facts{reports: []stats.Worker{own}}.merge(time.Now())
 	o.note(errors.New("there is no connection to NATS, so only this worker is shown"))
 	return o
 }
 
 // Expect returns a report from no worker, which makes Gather list these routes even if none runs them.
-func Expect(routes []shaper.Route) shaper.Status {
-	var report shaper.Status
+func Expect(routes []shaper.Route) stats.Worker {
+	var report stats.Worker
 	for _, route := range routes {
-		r := shaper.RouteStatus{Name: route.Name, ID: cmp.Or(route.ID, route.Name), State: shaper.StateStandby}
+		r := stats.Route{Name: route.Name, ID: cmp.Or(route.ID, route.Name), State: stats.StateStandby}
 		for i, limit := range route.Limits {
-			r.Limits = append(r.Limits, shaper.LimitStatus{
+			r.Limits = append(r.Limits, stats.Limit{
 				Name: cmp.Or(limit.Name, strconv.Itoa(i+1)), Algorithm: string(limit.Kind),
 				Rate: limit.Rate.String(), PerSecond: limit.Rate.PerSecond(), Key: limit.Key, Shared: limit.Shared,
 			})

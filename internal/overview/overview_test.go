@@ -23,6 +23,7 @@ import (
 	"github.com/shaper/shaper/internal/store/parking"
 	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 func start(t *testing.T, changes ...func(*server.Options)) store.Space {
@@ -43,7 +44,7 @@ func hold(t *testing.T, space store.Space, worker, routeID string) {
 }
 
 // answer has a worker give its report, late if it is slow.
-func answer(t *testing.T, space store.Space, slow time.Duration, report shaper.Status) {
+func answer(t *testing.T, space store.Space, slow time.Duration, report stats.Worker) {
 	t.Helper()
 	data, err := json.Marshal(report)
 	natstest.Must(t, err)
@@ -54,8 +55,8 @@ func answer(t *testing.T, space store.Space, slow time.Duration, report shaper.S
 	natstest.Must(t, err)
 }
 
-func view(id, worker string, state shaper.State, backlog int64, delivered uint64) shaper.RouteStatus {
-	return shaper.RouteStatus{Name: id, ID: id, Worker: worker, State: state, Backlog: backlog, Totals: shaper.Totals{Delivered: delivered}}
+func view(id, worker string, state stats.State, backlog int64, delivered uint64) stats.Route {
+	return stats.Route{Name: id, ID: id, Worker: worker, State: state, Backlog: backlog, Totals: stats.Totals{Delivered: delivered}}
 }
 
 func TestEachRouteIsAsItsWorkerSeesIt(t *testing.T) {
@@ -63,20 +64,20 @@ func TestEachRouteIsAsItsWorkerSeesIt(t *testing.T) {
 	space := start(t)
 	hold(t, space, "a", "sms")
 	hold(t, space, "b", "mail")
-	answer(t, space, 0, shaper.Status{Worker: "a", Routes: []shaper.RouteStatus{
-		view("sms", "a", shaper.StatePacing, 10, 1), view("mail", "b", shaper.StateStandby, 0, 20),
+	answer(t, space, 0, stats.Worker{Worker: "a", Routes: []stats.Route{
+		view("sms", "a", stats.StatePacing, 10, 1), view("mail", "b", stats.StateStandby, 0, 20),
 	}})
-	answer(t, space, 100*time.Millisecond, shaper.Status{Worker: "b", Routes: []shaper.RouteStatus{
-		view("sms", "a", shaper.StateStarting, 0, 0), view("mail", "b", shaper.StateOutage, 30, 2),
+	answer(t, space, 100*time.Millisecond, stats.Worker{Worker: "b", Routes: []stats.Route{
+		view("sms", "a", stats.StateStarting, 0, 0), view("mail", "b", stats.StateOutage, 30, 2),
 	}})
 	o := overview.Gather(t.Context(), space, overview.Expect([]shaper.Route{{Name: "mail"}}))
 	if want := []overview.Worker{{Name: "a", Answered: true, Routes: 1}, {Name: "b", Answered: true, Routes: 1}}; !slices.Equal(o.Workers, want) || len(o.Problems) > 0 || len(o.Routes) != 2 {
 		t.Fatalf("got %+v", o)
 	}
-	if r := o.Routes[0]; r.Name != "mail" || r.State != shaper.StateOutage || r.Backlog != 30 || r.Totals.Delivered != 22 || !r.Running {
+	if r := o.Routes[0]; r.Name != "mail" || r.State != stats.StateOutage || r.Backlog != 30 || r.Totals.Delivered != 22 || !r.Running {
 		t.Errorf("got %+v", r)
 	}
-	if r := o.Routes[1]; r.State != shaper.StatePacing || r.Backlog != 10 || r.Worker != "a" {
+	if r := o.Routes[1]; r.State != stats.StatePacing || r.Backlog != 10 || r.Worker != "a" {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -85,7 +86,7 @@ func TestAWorkerThatDoesNotAnswerIsNamed(t *testing.T) {
 	t.Parallel()
 	space := start(t)
 	hold(t, space, "frozen", "sms")
-	own := shaper.Status{Worker: "a", Routes: []shaper.RouteStatus{view("sms", "frozen", shaper.StateStandby, 0, 0)}}
+	own := stats.Worker{Worker: "a", Routes: []stats.Route{view("sms", "frozen", stats.StateStandby, 0, 0)}}
 	answer(t, space, 0, own)
 	o := overview.Gather(t.Context(), space, own)
 	if want := []overview.Worker{{Name: "a", Answered: true}, {Name: "frozen", Routes: 1, Problem: "it does not answer"}}; !slices.Equal(o.Workers, want) {
@@ -149,9 +150,9 @@ func TestLookingCreatesNothing(t *testing.T) {
 func TestWithNoJetStream(t *testing.T) {
 	t.Parallel()
 	space := start(t, func(o *server.Options) { o.JetStream = false })
-	answer(t, space, 0, shaper.Status{Worker: "a", Routes: []shaper.RouteStatus{view("sms", "a", shaper.StateFlowing, 1, 9)}})
+	answer(t, space, 0, stats.Worker{Worker: "a", Routes: []stats.Route{view("sms", "a", stats.StateFlowing, 1, 9)}})
 	o := overview.Gather(t.Context(), space, overview.Expect([]shaper.Route{{Name: "sms"}}))
-	if len(o.Problems) > 0 || len(o.Workers) != 1 || o.Routes[0].State != shaper.StateFlowing {
+	if len(o.Problems) > 0 || len(o.Workers) != 1 || o.Routes[0].State != stats.StateFlowing {
 		t.Errorf("got %+v", o)
 	}
 }

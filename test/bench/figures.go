@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 func spread(name string, values []float64) []figure {
@@ -162,7 +162,7 @@ func besideParked(t *trial) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := t.reach("the backlog to be found again", t.inStatus(func(r shaper.RouteStatus) int { return int(r.Backlog) }), t.messages-t.keys); err != nil {
+	if _, err := t.reach("the backlog to be found again", t.inStatus(func(r stats.Route) int { return int(r.Backlog) }), t.messages-t.keys); err != nil {
 		return nil, err
 	}
 	return slices.Concat(u.figures(), spread("wait of a quiet key, ms", waits), restart), t.finish(t.keys + quietKeys + 1)
@@ -178,7 +178,7 @@ func manyKeys(t *trial) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	budgets := t.inStatus(func(r shaper.RouteStatus) int { return r.Limits[0].Budgets })
+	budgets := t.inStatus(func(r stats.Route) int { return r.Limits[0].Budgets })
 	return slices.Concat(u.figures(), restart), errors.Join(expect("budgets after a restart", budgets, t.keys+1), t.finish(t.messages+1))
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 // meter returns what the worker and the server use while work runs, which says how many messages
@@ -94,7 +94,7 @@ func (t *trial) feed() counter {
 }
 
 func (t *trial) received() counter {
-	return t.inStatus(func(r shaper.RouteStatus) int { return int(r.Totals.Received) })
+	return t.inStatus(func(r stats.Route) int { return int(r.Totals.Received) })
 }
 
 // parkAll fills the source, and waits until the worker has taken all of it and parked most.
@@ -104,7 +104,7 @@ func (t *trial) parkAll() (usage, error) {
 	}
 	u, err := t.follow("the backlog to be taken", t.received(), t.messages)
 	if err == nil {
-		_, err = t.reach("parking", t.inStatus(func(r shaper.RouteStatus) int { return int(r.Parked) }), t.messages/2)
+		_, err = t.reach("parking", t.inStatus(func(r stats.Route) int { return int(r.Parked) }), t.messages/2)
 	}
 	return u, err
 }
@@ -155,7 +155,7 @@ func (t *trial) flood(what string, count counter) (usage, error) {
 }
 
 func dropFlood(t *trial) (usage, error) {
-	return t.flood("drops", t.inStatus(func(r shaper.RouteStatus) int { return int(r.Totals.Dropped) }))
+	return t.flood("drops", t.inStatus(func(r stats.Route) int { return int(r.Totals.Dropped) }))
 }
 
 func deadLetterFlood(t *trial) (usage, error) {

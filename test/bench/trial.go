@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/stats"
 )
 
 const (
@@ -149,7 +149,7 @@ func (t *trial) shaper(args ...string) (time.Duration, error) {
 }
 
 // inStatus counts what the worker reports of its first route: nothing, while it is starting.
-func (t *trial) inStatus(pick func(shaper.RouteStatus) int) counter {
+func (t *trial) inStatus(pick func(stats.Route) int) counter {
 	return func() (int, error) {
 		answer, err := t.nc.Request("shaper.status", nil, patience)
 		if errors.Is(err, nats.ErrNoResponders) {
@@ -157,7 +157,7 @@ func (t *trial) inStatus(pick func(shaper.RouteStatus) int) counter {
 		} else if err != nil {
 			return 0, err
 		}
-		var status shaper.Status
+		var status stats.Worker
 		if err := json.Unmarshal(answer.Data, &status); err != nil || len(status.Routes) == 0 {
 			return 0, err
 		}

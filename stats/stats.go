@@ -1,14 +1,19 @@
-package shaper
+// Package stats declares what a worker reports about itself and its routes. Start at [Worker], which
+// shaper.Worker.Status returns. The status command, the metrics and the dashboard are all made from it.
+package stats
 
-import "time"
+import (
+	"maps"
+	"time"
+)
 
-// Status is one worker's report. It holds no message body and no secret.
-type Status struct {
+// Worker is one worker's report. It holds no message body and no secret.
+type Worker struct {
 	Worker string `json:"worker"`
 	// Problem is why the worker is not ready. It is empty when it is.
 	Problem string `json:"problem,omitempty"`
 	// Routes has every route of the worker's Config, also those that run elsewhere.
-	Routes []RouteStatus `json:"routes"`
+	Routes []Route `json:"routes"`
 }
 
 // State says in one word what a route is doing.
@@ -35,9 +40,9 @@ var States = []State{
 	StatePaused, StateBlocked, StateStarting, StateStandby,
 }
 
-// RouteStatus is one route as one worker sees it. In StateStandby only the names, Worker and Totals
+// Route is one route as one worker sees it. In StateStandby only the names, Worker and Totals
 // are set.
-type RouteStatus struct {
+type Route struct {
 	Name string `json:"name"`
 	ID   string `json:"id"`
 	// Worker holds the route's lease. It is empty if none does.
@@ -47,9 +52,9 @@ type RouteStatus struct {
 	HeldBy string `json:"held_by,omitempty"`
 
 	// RateIn and RateOut are messages a second over the last few seconds: published, and sent.
-	RateIn  float64       `json:"rate_in"`
-	RateOut float64       `json:"rate_out"`
-	Limits  []LimitStatus `json:"limits"`
+	RateIn  float64 `json:"rate_in"`
+	RateOut float64 `json:"rate_out"`
+	Limits  []Limit `json:"limits"`
 
 	// Backlog counts all that is not settled: in the source, in memory, parked and in flight.
 	Backlog  int64 `json:"backlog"`
@@ -60,14 +65,14 @@ type RouteStatus struct {
 	OldestWaitSeconds float64 `json:"oldest_wait_seconds"`
 	// DrainSeconds estimates when the backlog will be gone, if nothing more is published. It is nil
 	// when there is no telling.
-	DrainSeconds *float64    `json:"drain_seconds"`
-	BusiestKeys  []KeyStatus `json:"busiest_keys"`
+	DrainSeconds *float64 `json:"drain_seconds"`
+	BusiestKeys  []Key    `json:"busiest_keys"`
 
 	Totals Totals `json:"totals"`
 }
 
-// LimitStatus is one limit in force.
-type LimitStatus struct {
+// Limit is one limit in force.
+type Limit struct {
 	// Name is the limit's name or, if it has none, its place among the route's limits, from 1.
 	Name      string `json:"name"`
 	Algorithm string `json:"algorithm"`
@@ -82,8 +87,8 @@ type LimitStatus struct {
 	Budgets int `json:"budgets"`
 }
 
-// KeyStatus is one line. Key is users' data: any bytes.
-type KeyStatus struct {
+// Key is one line of a route. Its Key field is users' data, and may hold any bytes.
+type Key struct {
 	Key     string `json:"key"`
 	Waiting int64  `json:"waiting"`
 	HeldBy  string `json:"held_by,omitempty"`
@@ -109,6 +114,13 @@ type Totals struct {
 	CallTime Histogram `json:"call_time"`
 }
 
+// Clone returns a copy that shares nothing with t.
+func (t *Totals) Clone() Totals {
+	c := *t
+	c.DeadLetteredBy = maps.Clone(t.DeadLetteredBy)
+	return c
+}
+
 // HistogramBounds are the upper bounds of a Histogram's buckets.
 var HistogramBounds = [...]time.Duration{
 	time.Millisecond, 5 * time.Millisecond, 25 * time.Millisecond, 100 * time.Millisecond,
@@ -123,7 +135,8 @@ type Histogram struct {
 	SumSeconds float64                          `json:"sum_seconds"`
 }
 
-func (h *Histogram) observe(d time.Duration) {
+// Observe counts one duration.
+func (h *Histogram) Observe(d time.Duration) {
 	i := 0
 	for i < len(HistogramBounds) && d > HistogramBounds[i] {
 		i++
