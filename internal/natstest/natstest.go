@@ -58,8 +58,8 @@ func StartCluster(t testing.TB) []*Server {
 	return StartClusterOf(t, 3)
 }
 
-// StartClusterOf is StartCluster with another number of servers.
-func StartClusterOf(t testing.TB, size int) []*Server {
+// StartClusterOf is StartCluster with another number of servers, and changes to their options.
+func StartClusterOf(t testing.TB, size int, changes ...func(*server.Options)) []*Server {
 	t.Helper()
 	var ports []int
 	var routes []*url.URL
@@ -72,6 +72,9 @@ func StartClusterOf(t testing.TB, size int) []*Server {
 		servers = append(servers, Start(t, func(o *server.Options) {
 			o.ServerName, o.Routes = fmt.Sprint("n", i), routes
 			o.Cluster = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: port}
+			for _, change := range changes {
+				change(o)
+			}
 		}))
 	}
 	Until(t, "a JetStream leader", func() bool {

@@ -34,9 +34,22 @@ func (s Space) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig, for
 		err = ErrNewerFormat
 	}
 	if err != nil {
+		s.MakeRoom(ctx, err)
 		return nil, fmt.Errorf("stream %s: %w", cfg.Name, err)
 	}
 	return stream, nil
+}
+
+// AwaitDeletion pauses if the named stream is missing, and is called before a stream that existed is
+// created again. A server frees a stream's name before it removes the files, and a stream that is
+// created in between never stores anything.
+func (s Space) AwaitDeletion(ctx context.Context, name string) {
+	const pause = 400 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, pause)
+	defer cancel()
+	if _, err := s.JS.Stream(ctx, name); errors.Is(err, jetstream.ErrStreamNotFound) {
+		<-ctx.Done()
+	}
 }
 
 const (
@@ -55,7 +68,8 @@ func (s Space) CreateStream(ctx context.Context, cfg jetstream.StreamConfig) (je
 		stream, err := s.JS.CreateStream(ctx, cfg)
 		switch {
 		case HasCode(err, codeMaxBytesRequired) && cfg.MaxBytes <= 0:
-			if cfg.MaxBytes, err = s.bound(ctx, cfg); err != nil {
+			cfg.MaxBytes, err = s.defaultMaxBytes(ctx, cfg)
+			if err != nil {
 				return nil, err
 			}
 		case IsTooLarge(err) && unbounded && cfg.MaxBytes > LeastMaxBytes:
@@ -64,10 +78,11 @@ func (s Space) CreateStream(ctx context.Context, cfg jetstream.StreamConfig) (je
 			return stream, err
 		case HasCode(err, codeNotClustered, codeNoTier):
 			cfg.Replicas = 1
-		// Where servers are only offline or unsuitable, the text goes on to say so.
+		// The error ends at "for placement" only if the cluster is too small. If servers are merely
+		// offline or unsuitable, its text goes on to say so.
 		case !HasCode(err, codeNoPeers) || !strings.HasSuffix(err.Error(), "for placement"):
 			return stream, err
-		case time.Since(start) > joiningTime || s.settledForFewer(ctx, cfg.Replicas):
+		case time.Since(start) > joiningTime || s.firstStreamHasFewer(ctx, cfg.Replicas):
 			cfg.Replicas--
 		default:
 			time.Sleep(100 * time.Millisecond)
@@ -75,26 +90,24 @@ func (s Space) CreateStream(ctx context.Context, cfg jetstream.StreamConfig) (je
 	}
 }
 
-// settledForFewer reports whether the first stream that a worker creates has fewer replicas, so that
-// the others need not wait as it did.
-func (s Space) settledForFewer(ctx context.Context, replicas int) bool {
+// firstStreamHasFewer reports whether the first stream that a worker creates has fewer replicas.
+// If so, the wait for another server has been made once, and need not be made for each stream.
+func (s Space) firstStreamHasFewer(ctx context.Context, replicas int) bool {
 	first, err := s.JS.Stream(ctx, s.Name("state"))
 	return err == nil && first.CachedInfo().Config.Replicas < replicas
 }
 
-// bound returns a max_bytes that leaves most of the account's room to the streams that come after.
-func (s Space) bound(ctx context.Context, cfg jetstream.StreamConfig) (int64, error) {
+// defaultMaxBytes returns a max_bytes that leaves most of the account's room to the streams that come after.
+func (s Space) defaultMaxBytes(ctx context.Context, cfg jetstream.StreamConfig) (int64, error) {
 	account, err := s.JS.AccountInfo(ctx)
 	if err != nil {
 		return 0, err
 	}
-	tier, tiered := account.Tiers[fmt.Sprint("R", cfg.Replicas)]
-	if !tiered {
-		tier = account.Tier
-	}
+	tier, tiered := tierOf(account, cfg.Replicas)
 	room := int64(4 << 30) // for an account with no limit
 	if tier.Limits.MaxStore > 0 {
-		if room = tier.Limits.MaxStore - int64(tier.ReservedStore); !tiered {
+		room = tier.Limits.MaxStore - int64(tier.ReservedStore)
+		if !tiered {
 			room /= int64(cfg.Replicas)
 		}
 	}

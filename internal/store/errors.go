@@ -26,6 +26,7 @@ const (
 	codeNoResources       = 10023
 	codeNoSequence        = 10043
 	codeNoStorage         = 10047
+	codeInvalidConfig     = 10052
 	codeDeleteFailed      = 10057
 	codeWrongSequence     = 10071
 	codeNotClustered      = 10074
@@ -55,6 +56,11 @@ func IsFull(err error) bool {
 	return HasCode(err, codeAccountFull, codeNoResources, codeNoStorage, codeStoreFailed)
 }
 
+// FullError returns an error with the given text for which IsFull holds.
+func FullError(text string) error {
+	return &jetstream.APIError{Code: 400, ErrorCode: codeAccountFull, Description: text}
+}
+
 // IsTooLarge reports whether a stream was refused where one with a lower max_bytes might not be.
 func IsTooLarge(err error) bool {
 	return IsFull(err) || HasCode(err, codeMaxBytesTooHigh) ||
@@ -62,7 +68,7 @@ func IsTooLarge(err error) bool {
 }
 
 // IsTransient reports whether err says only that NATS could not answer just then. A write that ends
-// so may have landed.
+// with such an error may have landed.
 func IsTransient(err error) bool {
 	return errors.Is(err, nats.ErrTimeout) || errors.Is(err, nats.ErrNoResponders) || errors.Is(err, nats.ErrReconnectBufExceeded) ||
 		HasCode(err, codeNoLeader, codeOffline, codeOfflineWithReason, codeIDInFlight, codeTooManyRequests)

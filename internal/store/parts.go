@@ -32,12 +32,13 @@ func (s Stream) PutParts(ctx context.Context, subject string, data []byte) ([]ui
 	var sequences []uint64
 	var err error
 	for _, ack := range s.Publish(ctx, msgs) {
-		if err = cmp.Or(err, ack.Err); ack.Err == nil {
+		err = cmp.Or(err, ack.Err)
+		if ack.Err == nil {
 			sequences = append(sequences, ack.Sequence)
 		}
 	}
 	if err != nil {
-		_ = s.Delete(ctx, sequences) // Or else they are orphans.
+		_ = s.Delete(ctx, sequences) // If this fails, Sweep removes them.
 		return nil, err
 	}
 	return sequences, nil
@@ -56,8 +57,8 @@ func (s Stream) GetParts(ctx context.Context, sequences []uint64) ([]byte, error
 	return bytes.Join(parts, nil), nil
 }
 
-// Sweep removes the parts on those subjects of a census that no message lists, unless they were
-// younger than OrphanAge when it was taken.
+// Sweep removes orphans. unlisted is a census of the subjects of parts that no message lists. Parts
+// that were younger than OrphanAge at the census are kept.
 func (s Stream) Sweep(ctx context.Context, unlisted Census) error {
 	for subject := range unlisted.Subjects {
 		m, err := s.Last(ctx, subject)

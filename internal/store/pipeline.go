@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// silence is how long NATS may say nothing before the open requests count as lost.
-	silence = 3 * time.Second
-	// patience is how long a call is tried again. It outlasts an election.
-	patience = 10 * time.Second
+	// answerTimeout is how long NATS may say nothing before the open requests count as lost.
+	answerTimeout = 3 * time.Second
+	// retryTimeout is how long a call is tried again. It outlasts an election.
+	retryTimeout = 10 * time.Second
 
 	// The most requests that are open at once: well within what a server queues, and, where the
 	// answers hold messages, within what it buffers for one client.
@@ -33,7 +33,7 @@ const (
 
 // Retry calls try until its result is not transient, for about ten seconds at most.
 func Retry(ctx context.Context, try func() error) error {
-	end := time.Now().Add(patience)
+	end := time.Now().Add(retryTimeout)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		err := try()
 		if !IsTransient(err) || time.Now().After(end) {
@@ -46,7 +46,8 @@ func Retry(ctx context.Context, try func() error) error {
 }
 
 // exchange sends the requests in order with at most window of them open, and gives each answer to
-// take. It returns an error for each request: take's, or why no answer came. It sets their Reply.
+// take. It returns an error for each request: take's, or why no answer came. It overwrites
+// the Reply of each request.
 func (s Space) exchange(ctx context.Context, requests []*nats.Msg, window int, take func(int, *nats.Msg) error) []error {
 	errs, answered := make([]error, len(requests)), make([]bool, len(requests))
 	failRest := func(err error) []error {
@@ -99,31 +100,31 @@ func (s Space) exchange(ctx context.Context, requests []*nats.Msg, window int, t
 	return errs
 }
 
-// awaiter returns a function that gives the next answer. It gives up after a silence, or once the
+// awaiter returns a function that gives the next answer. It gives up after answerTimeout, or once the
 // client has reconnected, since an answer comes only on its request's connection.
 func (s Space) awaiter(answers <-chan *nats.Msg) func(context.Context) (*nats.Msg, error) {
-	const looks = 30
+	const checks = 30
 	reconnects := s.Conn().Stats().Reconnects
 	return func(ctx context.Context) (*nats.Msg, error) {
 		if len(answers) > 0 {
 			return <-answers, nil
 		}
-		for n := 0; n < looks && s.Conn().Stats().Reconnects == reconnects; n++ {
+		for n := 0; n < checks && s.Conn().Stats().Reconnects == reconnects; n++ {
 			select {
 			case answer := <-answers:
 				return answer, nil
 			case <-ctx.Done():
 				return nil, ctx.Err()
-			case <-time.After(silence / looks):
+			case <-time.After(answerTimeout / checks):
 			}
 		}
 		return nil, nats.ErrTimeout
 	}
 }
 
-// insist is exchange, repeated for the requests whose errors are transient. Before each repeat it
-// calls again with their indexes.
-func (s Space) insist(ctx context.Context, requests []*nats.Msg, window int, take func(int, *nats.Msg) error, again func([]int)) []error {
+// exchangeWithRetry is exchange, repeated for the requests whose errors are transient. Before
+// each repeat it calls beforeRepeat with their indexes.
+func (s Space) exchangeWithRetry(ctx context.Context, requests []*nats.Msg, window int, take func(int, *nats.Msg) error, beforeRepeat func([]int)) []error {
 	errs := s.exchange(ctx, requests, window, take)
 	if !slices.ContainsFunc(errs, IsTransient) {
 		return errs
@@ -136,10 +137,11 @@ func (s Space) insist(ctx context.Context, requests []*nats.Msg, window int, tak
 				indexes, repeats = append(indexes, i), append(repeats, requests[i])
 			}
 		}
-		again(indexes)
+		beforeRepeat(indexes)
 		var transient error
 		for n, err := range s.exchange(ctx, repeats, window, func(n int, m *nats.Msg) error { return take(indexes[n], m) }) {
-			if errs[indexes[n]] = err; IsTransient(err) {
+			errs[indexes[n]] = err
+			if IsTransient(err) {
 				transient = err
 			}
 		}
@@ -162,6 +164,7 @@ type response struct {
 	} `json:"message"`
 	Config struct {
 		Metadata map[string]string `json:"metadata"`
+		Replicas int               `json:"num_replicas"`
 	} `json:"config"`
 	State jetstream.StreamState `json:"state"`
 	Total int                   `json:"total"`
@@ -187,6 +190,7 @@ type query struct {
 	Batch    int    `json:"batch,omitempty"`
 	MaxBytes int    `json:"max_bytes,omitempty"`
 	NoErase  bool   `json:"no_erase,omitempty"`
+	Keep     uint64 `json:"keep,omitempty"`
 	Filter   string `json:"filter,omitempty"`
 	Subjects string `json:"subjects_filter,omitempty"`
 	Offset   int    `json:"offset,omitempty"`
@@ -203,8 +207,9 @@ func (s Stream) call(ctx context.Context, call string, q query) (response, error
 	take := func(_ int, answer *nats.Msg) error { return r.decode(answer) }
 	var last error
 	err := Retry(ctx, func() error {
-		// The API has a responder even in an election, so with none there is no JetStream to wait for.
-		if last = s.exchange(ctx, []*nats.Msg{s.request(call, q)}, 1, take)[0]; errors.Is(last, nats.ErrNoResponders) {
+		// The API has a responder even during an election. No responder means no JetStream, so waiting is futile.
+		last = s.exchange(ctx, []*nats.Msg{s.request(call, q)}, 1, take)[0]
+		if errors.Is(last, nats.ErrNoResponders) {
 			return nil
 		}
 		return last

@@ -9,6 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/shaper/shaper/internal/natsmsg"
 )
 
 // Reads are direct gets, which any replica may answer. A follower holds a prefix of the leader's
@@ -22,9 +24,16 @@ const (
 // Stored is a message read from a stream.
 type Stored = jetstream.RawStreamMsg
 
-// Next returns the leader's first message under filter from a sequence on, or nil.
+// Next returns the leader's first message under filter from a sequence on, or nil. In a Large stream
+// it may be a message that a follower has not yet deleted.
 func (s Stream) Next(ctx context.Context, filter string, from uint64) (*Stored, error) {
-	return s.fromLeader(ctx, query{Next: filter, Sequence: max(from, 1)})
+	q := query{Next: filter, Sequence: max(from, 1)}
+	if s.Large {
+		if batch := s.collect(ctx, s.request("DIRECT.GET", query{Next: q.Next, Sequence: q.Sequence, Batch: 2, MaxBytes: 1})); len(batch) > 0 {
+			return batch[0], nil
+		}
+	}
+	return s.fromLeader(ctx, q)
 }
 
 // Last returns the leader's last message under filter, or nil.
@@ -74,7 +83,8 @@ func (s Stream) Get(ctx context.Context, sequences []uint64, visit func(int, *St
 	found := make([]bool, len(sequences))
 	errs := s.exchange(ctx, requests, getWindow, func(i int, answer *nats.Msg) error {
 		m := fromDirect(answer)
-		if found[i] = m != nil; !found[i] {
+		found[i] = m != nil
+		if m == nil {
 			return nil
 		}
 		return visit(i, m)
@@ -82,7 +92,8 @@ func (s Stream) Get(ctx context.Context, sequences []uint64, visit func(int, *St
 	for i, err := range errs {
 		if !found[i] {
 			var m *Stored
-			if m, err = s.fromLeader(ctx, query{Sequence: sequences[i]}); m != nil && err == nil {
+			m, err = s.fromLeader(ctx, query{Sequence: sequences[i]})
+			if m != nil && err == nil {
 				err = visit(i, m)
 			}
 		}
@@ -94,8 +105,8 @@ func (s Stream) Get(ctx context.Context, sequences []uint64, visit func(int, *St
 }
 
 // Scan visits in order, a batch at a time, the messages under filter from one sequence up to and
-// including another. A last of 0 is the leader's last at the call. None is missed, but a follower
-// may bring back one that was deleted from amid the others: see Confirm.
+// including another. A last of 0 is the leader's last at the call. No message is missed, but a
+// follower that lags may give one that the leader has deleted: see Confirm.
 func (s Stream) Scan(ctx context.Context, filter string, from, last uint64, visit func([]*Stored) error) error {
 	// The leader gives the first, so that no follower brings back what was purged.
 	first, err := s.Next(ctx, filter, from)
@@ -120,7 +131,7 @@ func (s Stream) Scan(ctx context.Context, filter string, from, last uint64, visi
 		next := make(chan fetched, 1)
 		if end < last {
 			go func() { // The next batch travels while this one is visited.
-				batch, err := s.batch(ctx, filter, end+1, last-end)
+				batch, err := s.nextBatch(ctx, filter, end+1, last-end)
 				next <- fetched{batch, err}
 			}()
 		} else {
@@ -141,36 +152,40 @@ func (s Stream) Scan(ctx context.Context, filter string, from, last uint64, visi
 	return nil
 }
 
-// Confirm returns those of a batch that the leader still has. It is free where there is no follower.
+// Confirm returns the messages of a batch that the leader still has. It makes no request where there
+// is no follower. A message that is too large for the leader's answer is taken to exist.
 func (s Stream) Confirm(ctx context.Context, batch []*Stored) ([]*Stored, error) {
 	if s.Replicas <= 1 {
 		return batch, nil
 	}
-	requests := make([]*nats.Msg, len(batch))
-	for i, m := range batch {
-		requests[i] = s.request("STREAM.MSG.GET", query{Sequence: m.Sequence})
+	var asked []uint64
+	var requests []*nats.Msg
+	for _, m := range batch {
+		if !s.Large || natsmsg.Size(m.Header, m.Data) <= s.Room() {
+			asked, requests = append(asked, m.Sequence), append(requests, s.request("STREAM.MSG.GET", query{Sequence: m.Sequence}))
+		}
 	}
 	var r response
-	errs := s.insist(ctx, requests, getWindow, func(_ int, answer *nats.Msg) error {
+	errs := s.exchangeWithRetry(ctx, requests, getWindow, func(_ int, answer *nats.Msg) error {
 		// A long answer is the message itself, and decoding it would take most of the time.
 		if len(answer.Data) > 1024 {
 			return nil
 		}
 		return r.decode(answer)
 	}, func([]int) {})
-	var kept []*Stored
+	gone := map[uint64]bool{}
 	for i, err := range errs {
-		if err == nil {
-			kept = append(kept, batch[i])
-		} else if !isMissing(err) {
+		if isMissing(err) {
+			gone[asked[i]] = true
+		} else if err != nil {
 			return nil, s.wrap(err)
 		}
 	}
-	return kept, nil
+	return slices.DeleteFunc(slices.Clone(batch), func(m *Stored) bool { return gone[m.Sequence] }), nil
 }
 
-// batch returns the next messages from a sequence on, and none only if the leader has none.
-func (s Stream) batch(ctx context.Context, filter string, from, most uint64) ([]*Stored, error) {
+// nextBatch returns the next messages from a sequence on. It is empty only if the leader has none.
+func (s Stream) nextBatch(ctx context.Context, filter string, from, most uint64) ([]*Stored, error) {
 	request := s.request("DIRECT.GET", query{
 		Next: filter, Sequence: from, Batch: int(min(most, batchMessages)), MaxBytes: batchBytes,
 	})
@@ -184,8 +199,8 @@ func (s Stream) batch(ctx context.Context, filter string, from, most uint64) ([]
 	return []*Stored{m}, nil
 }
 
-// collect returns the answers to a batched direct get, up to the first gap or fault. Faults need
-// no report: the leader is asked next.
+// collect returns the answers to a batched direct get, up to the first gap or fault. It reports no
+// error, because a caller that gets nothing asks the leader.
 func (s Stream) collect(ctx context.Context, request *nats.Msg) (batch []*Stored) {
 	request.Reply = s.Conn().NewInbox()
 	answers := make(chan *nats.Msg, batchMessages+1)

@@ -1,5 +1,15 @@
-// Package store names what shaper keeps in NATS, and creates it. Each kind of thing has a package
-// below this one.
+// Package store names what shaper keeps in NATS, creates it, and reads and writes it. Each kind of
+// thing has a package below this one: journal, parking, deadletter, lease, control and consumer.
+//
+// Start at [Space], one namespace of one account, and [Stream], which those packages are built on.
+// A Stream guarantees that:
+//
+//   - Requests are pipelined, and ride out an election or a short disconnection.
+//   - A write whose answer was lost is reported as [Ack.Unsure], never as refused.
+//   - A message is reported missing only on the word of the stream's leader.
+//   - What a later release has stored is refused with [ErrNewerFormat].
+//
+// [Gauge] and [Space.MakeRoom] keep a full store from stopping the work that would drain it.
 package store
 
 import (
@@ -21,6 +31,8 @@ type Space struct {
 
 	// exact says that the user chose Replicas, so that fewer will not do.
 	exact bool
+	// releases is nil in a Space that NewSpace did not make, which then never touches the reserve.
+	releases *releases
 }
 
 // JetStream returns a connection's JetStream, in a domain unless that is empty.
@@ -31,13 +43,14 @@ func JetStream(nc *nats.Conn, domain string) (jetstream.JetStream, error) {
 	return jetstream.NewWithDomain(nc, domain)
 }
 
-// NewSpace applies the defaults. It needs a connection that is up, to see whether it is a cluster's.
+// NewSpace applies the defaults. The connection must be up, since the default for replicas depends
+// on whether its server is in a cluster.
 func NewSpace(js jetstream.JetStream, namespace string, replicas int) Space {
 	exact := replicas > 0
 	if !exact && js.Conn().ConnectedClusterName() != "" {
 		replicas = 3
 	}
-	return Space{JS: js, Namespace: cmp.Or(namespace, DefaultNamespace), Replicas: max(replicas, 1), exact: exact}
+	return Space{JS: js, Namespace: cmp.Or(namespace, DefaultNamespace), Replicas: max(replicas, 1), exact: exact, releases: &releases{}}
 }
 
 // Conn returns the connection.
@@ -59,6 +72,6 @@ func (s Space) API(call string) string {
 	return jetstream.DefaultAPIPrefix + call
 }
 
-// Announce tells the workers to look for new orders and replays. One that misses it finds them at
-// its next poll.
+// Announce tells the workers to look for new orders and replays. A worker that misses the
+// announcement finds them at its next poll.
 func (s Space) Announce() { _ = s.Conn().Publish(s.Subject("control"), nil) }

@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,6 +22,9 @@ type Stream struct {
 	// Unique starts the sequences from the time in milliseconds. A recreated stream then uses none of
 	// its old ones, which may be remembered elsewhere, unless it averaged over 1,000 messages a second.
 	Unique bool
+	// Large says that a message may be nearly as large as max_payload. The leader gives messages in
+	// base64, and an answer over max_payload cuts a leaf link, so these are read from any replica.
+	Large bool
 }
 
 // firstSequences bounds where a Unique stream starts, so that its sequences fit in 38 bits.
@@ -35,6 +37,16 @@ func (s Space) Stream(what, description string, format int) Stream {
 		Name: s.Name(what), Description: description, Subjects: []string{s.Subject(what, ">")},
 		Storage: jetstream.FileStorage, Discard: jetstream.DiscardNew, AllowDirect: true,
 	}}
+}
+
+// StateStream describes the stream that holds the journals, and the fences of parking.
+func (s Space) StateStream() Stream { return s.Stream("state", "shaper: budgets and progress", 1) }
+
+// ParkedStream describes the stream that holds the parked messages, and the reserve.
+func (s Space) ParkedStream() Stream {
+	stream := s.Stream("parked", "shaper: waiting messages", 1)
+	stream.Unique = true
+	return stream
 }
 
 // Ensure creates the stream if it is missing.
@@ -68,9 +80,9 @@ func (s Stream) wrap(err error) error {
 // headers that a direct get adds.
 func (s Space) MaxSize() int { return max(int(s.Conn().MaxPayload())-320, 256) }
 
-// Room is the most data in a message that shaper packs. It leaves space for one header, and keeps a
-// window of answers small.
-func (s Space) Room() int { return min(s.MaxSize()-80, 512<<10) }
+// Room is the most data in a message that shaper packs. With a few headers and in base64, such a
+// message is still within max_payload, and a window of them is small.
+func (s Space) Room() int { return min(max(s.MaxSize()*3/4-128, 128), 512<<10) }
 
 // Ack is what became of a published message.
 type Ack struct {
@@ -81,8 +93,8 @@ type Ack struct {
 	Unsure bool
 }
 
-// Publish stores messages, pipelined. It repeats one that gets no answer, so each needs a
-// Nats-Msg-Id or an expected sequence. They are stored in order, but for such repeats.
+// Publish stores messages, pipelined. A message that gets no answer is sent again, so each needs a
+// Nats-Msg-Id or an expected sequence. Only such repeats can be stored out of order.
 func (s Stream) Publish(ctx context.Context, msgs []*nats.Msg) []Ack {
 	acks := make([]Ack, len(msgs))
 	var r response
@@ -90,36 +102,34 @@ func (s Stream) Publish(ctx context.Context, msgs []*nats.Msg) []Ack {
 		if err := r.decode(answer); err != nil {
 			return err
 		}
-		// Some servers answer so for an ID whose first message is still in flight.
+		// Some servers give sequence 0 for a duplicate whose original is still being replicated.
 		if r.Sequence == 0 {
 			return nats.ErrTimeout
 		}
 		acks[i].Sequence = r.Sequence
 		return nil
 	}
-	var missing error
-	again := func(indexes []int) {
+	var ensureErr error
+	beforeRepeat := func(indexes []int) {
 		for _, i := range indexes {
 			acks[i].Unsure = true
 		}
-		bounded, cancel := context.WithTimeout(ctx, silence)
+		bounded, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
-		if _, err := s.JS.Stream(bounded, s.Config.Name); errors.Is(err, jetstream.ErrStreamNotFound) {
-			// A stream that is created while its predecessor is still being deleted may store nothing.
-			time.Sleep(300 * time.Millisecond)
-		}
-		_, missing = s.Ensure(bounded)
+		s.AwaitDeletion(bounded, s.Config.Name)
+		_, ensureErr = s.Ensure(bounded)
 	}
-	for i, err := range s.insist(ctx, msgs, writeWindow, take, again) {
+	for i, err := range s.exchangeWithRetry(ctx, msgs, writeWindow, take, beforeRepeat) {
 		acks[i].Unsure = err != nil && (acks[i].Unsure || ctx.Err() != nil)
-		if acks[i].Err = s.wrap(err); IsTransient(err) && IsFull(missing) {
-			acks[i].Err = missing
+		acks[i].Err = s.wrap(err)
+		if IsTransient(err) && IsFull(ensureErr) {
+			acks[i].Err = ensureErr
 		}
 	}
 	return acks
 }
 
-// Delete removes messages, pipelined. One that is already gone is no error.
+// Delete removes messages, pipelined. A message that is already gone is no error.
 func (s Stream) Delete(ctx context.Context, sequences []uint64) error {
 	requests := make([]*nats.Msg, len(sequences))
 	for i, sequence := range sequences {
@@ -135,7 +145,7 @@ func (s Stream) Delete(ctx context.Context, sequences []uint64) error {
 		}
 		return err
 	}
-	return s.wrap(cmp.Or(s.insist(ctx, requests, apiWindow, take, func([]int) {})...))
+	return s.wrap(cmp.Or(s.exchangeWithRetry(ctx, requests, apiWindow, take, func([]int) {})...))
 }
 
 // Purge removes the messages under filter up to and including the sequence last, and counts them.
@@ -164,6 +174,10 @@ type Census struct {
 	Subjects map[string]uint64
 	// First and Last are the sequences of the whole stream.
 	First, Last uint64
+	// Gaps is how many messages between First and Last have been deleted.
+	Gaps int
+	// Replicas is the number of copies that the stream has, or 0 if the stream is missing.
+	Replicas int
 	// Now is the time on the leader's clock.
 	Now time.Time
 }
@@ -184,6 +198,7 @@ func (s Stream) Census(ctx context.Context, filter string) (Census, error) {
 		before := len(census.Subjects)
 		maps.Copy(census.Subjects, r.State.Subjects)
 		census.First, census.Last, census.Now = r.State.FirstSeq, r.State.LastSeq, r.Now
+		census.Gaps, census.Replicas = r.State.NumDeleted, r.Config.Replicas
 		if len(census.Subjects) >= r.Total || len(census.Subjects) == before {
 			return census, nil
 		}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -162,7 +164,7 @@ func TestConcurrentChangesReachEveryWatcherOfACluster(t *testing.T) {
 	}
 }
 
-func TestWatchOutlastsARestartAndADeletedBucket(t *testing.T) {
+func TestOrdersOutlastARestartADeletedBucketAndAnOlderCopy(t *testing.T) {
 	t.Parallel()
 	s := natstest.Start(t)
 	orders, space := open(t, s)
@@ -175,10 +177,20 @@ func TestWatchOutlastsARestartAndADeletedBucket(t *testing.T) {
 	// The new bucket reaches the same sequence as the old one.
 	natstest.Must(t, space.JS.DeleteKeyValue(t.Context(), "SHAPER_CONTROL"))
 	natstest.Must(t, orders.Change(t.Context(), "shared.api", pause))
-	natstest.Until(t, "the new bucket's orders", func() bool { return seen()["shared.api"].Paused && !seen()[sms].Paused })
+	stored := func(want ...string) func() bool {
+		return func() bool {
+			all, _ := control.Read(t.Context(), space)
+			return slices.Equal(slices.Sorted(maps.Keys(all)), want) && slices.Equal(slices.Sorted(maps.Keys(seen())), want)
+		}
+	}
+	natstest.Until(t, "the old and the new orders", stored(sms, "shared.api"))
 
-	natstest.Must(t, space.JS.DeleteKeyValue(t.Context(), "SHAPER_CONTROL"))
-	natstest.Until(t, "no orders", func() bool { return len(seen()) == 0 })
+	goBack := s.Copy()
+	natstest.Must(t, orders.Change(t.Context(), "route.mail", pause))
+	natstest.Must(t, orders.Change(t.Context(), sms, func(o *control.Orders) { o.Resume(nil) }))
+	natstest.Until(t, "the changes", stored("route.mail", "shared.api"))
+	goBack()
+	natstest.Until(t, "the changes to be stored again", stored("route.mail", "shared.api"))
 }
 
 func TestDomainAndInboxPrefix(t *testing.T) {

@@ -1,5 +1,12 @@
-// Package control keeps what operators have ordered, so that it reaches every worker and outlasts
-// a restart.
+// Package control keeps what operators have ordered: pauses, rates and purges. An order reaches every
+// worker, and outlasts a restart.
+//
+// Commands start at [Store.Change], and workers at [Store.Watch]. The package guarantees that:
+//
+//   - Two changes at once both take effect, because each is a compare-and-set.
+//   - Orders are read from the bucket's leader, so a replica that lags cannot lift a pause.
+//   - Orders that cannot be understood count as a pause.
+//   - A running worker stores again the orders that NATS has lost.
 package control
 
 import (
@@ -10,7 +17,7 @@ import (
 	"github.com/shaper/shaper/algorithms"
 )
 
-// Orders is all that stands for one route or one shared limit. Keys are users' data, so they are
+// Orders is all that is in force for one route or one shared limit. Keys are users' data, so they are
 // bytes: a JSON string would mangle those that are not UTF-8.
 type Orders struct {
 	Paused     bool     `json:"paused,omitempty"`
@@ -37,7 +44,7 @@ type Purge struct {
 	Before time.Time `json:"before"`
 }
 
-// Empty reports whether nothing stands.
+// Empty reports whether no order is in force.
 func (o *Orders) Empty() bool {
 	return !o.Paused && len(o.PausedKeys) == 0 && len(o.Rates) == 0 && len(o.Purges) == 0
 }

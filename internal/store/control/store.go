@@ -7,8 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // format is the version of a stored value.
@@ -52,8 +51,7 @@ func (s *Store) bucket(ctx context.Context) (jetstream.KeyValue, error) {
 	return s.space.JS.KeyValue(ctx, s.space.Name("control"))
 }
 
-// stream is the bucket's own. Orders are read from its leader, since a replica may not yet have seen
-// a pause.
+// stream describes the stream behind the bucket.
 func stream(space store.Space) store.Stream {
 	return store.Stream{Space: space, Format: format, Config: jetstream.StreamConfig{
 		Name: streamName(space), Description: "shaper: pauses, purges and rates that operators have ordered",
@@ -75,17 +73,26 @@ func (s *Store) Now(ctx context.Context) (time.Time, error) {
 	return bucket.CachedInfo().TimeStamp, nil
 }
 
-// Change edits an owner's orders, and loses no other writer's edit: edit is called again whenever
-// one got there first, or NATS did not answer, so it must be safe to repeat. Rates that have lapsed
-// are dropped, and so is the key when nothing stands.
+// fullTimeout is how long Change goes on making room in a full store.
+const fullTimeout = 5 * time.Second
+
+// Change edits an owner's orders, and loses no other writer's edit. It calls edit again whenever
+// another writer got there first, or NATS did not answer, so edit must be safe to repeat. Rates that
+// have lapsed are dropped, and the key is deleted when no order is left.
 func (s *Store) Change(ctx context.Context, owner string, edit func(*Orders)) error {
-	for {
-		err := store.Retry(ctx, func() error { return s.tryChange(ctx, owner, edit) })
-		if err == nil {
+	for began := time.Now(); ; {
+		err := store.Retry(ctx, func() error {
+			err := s.tryChange(ctx, owner, edit)
+			s.space.MakeRoom(ctx, err)
+			return err
+		})
+		switch {
+		case err == nil:
 			s.space.Announce()
 			return nil
-		}
-		if !store.IsConflict(err) {
+		case store.IsConflict(err):
+		case store.IsFull(err) && time.Since(began) < fullTimeout && timer.Sleep(ctx, 100*time.Millisecond):
+		default:
 			return fmt.Errorf("orders for %s: %w", owner, err)
 		}
 	}
@@ -121,10 +128,11 @@ func (s *Store) tryChange(ctx context.Context, owner string, edit func(*Orders))
 	if err != nil || bytes.Equal(value, old.Data) {
 		return err
 	}
-	_, err = kv.Update(ctx, owner, value, old.Sequence)
-	if errors.Is(err, nats.ErrMaxPayload) {
-		return fmt.Errorf("there are more than one NATS message holds: lift some first: %w", err)
+	// The leader gives the value in base64, and an answer over max_payload would cut a leaf link.
+	if len(value) > s.space.MaxSize()*3/4-128 && len(value) > len(old.Data) {
+		return fmt.Errorf("there are more than one NATS message holds: lift some first: %w", nats.ErrMaxPayload)
 	}
+	_, err = kv.Update(ctx, owner, value, old.Sequence)
 	return err
 }
 
@@ -132,29 +140,42 @@ func (s *Store) tryChange(ctx context.Context, owner string, edit func(*Orders))
 // cannot be understood is returned as paused, since any order might be in it, along with an error.
 // After any other error the map is nil.
 func Read(ctx context.Context, space store.Space) (map[string]Orders, error) {
-	all := map[string]Orders{}
-	unreadable := map[string]error{}
-	prefix := subjectPrefix(space)
+	values, err := readValues(ctx, space)
+	if err != nil {
+		return nil, err
+	}
+	return values.orders()
+}
+
+// values has the stored message of each owner, including the markers of deleted keys.
+type values map[string]*store.Stored
+
+func readValues(ctx context.Context, space store.Space) (values, error) {
+	all, prefix := values{}, subjectPrefix(space)
 	for after := uint64(0); ; {
-		e, err := stream(space).Next(ctx, prefix+">", after+1)
+		m, err := stream(space).Next(ctx, prefix+">", after+1)
 		if err != nil {
 			return nil, fmt.Errorf("reading operators' orders: %w", err)
 		}
-		if e == nil {
-			break
+		if m == nil {
+			return all, nil
 		}
-		after = e.Sequence
-		// An owner comes twice if it changes during the walk.
-		owner := strings.TrimPrefix(e.Subject, prefix)
-		delete(all, owner)
-		delete(unreadable, owner)
-		if orders, err := decode(e.Data); err != nil {
-			all[owner], unreadable[owner] = Orders{Paused: true}, fmt.Errorf("orders for %s: %w", owner, err)
+		all[strings.TrimPrefix(m.Subject, prefix)], after = m, m.Sequence
+	}
+}
+
+func (v values) orders() (map[string]Orders, error) {
+	all := map[string]Orders{}
+	var unreadable []error
+	for owner, m := range v {
+		if orders, err := decode(m.Data); err != nil {
+			all[owner] = Orders{Paused: true}
+			unreadable = append(unreadable, fmt.Errorf("orders for %s: %w", owner, err))
 		} else if !orders.Empty() {
 			all[owner] = orders
 		}
 	}
-	return all, errors.Join(slices.Collect(maps.Values(unreadable))...)
+	return all, errors.Join(unreadable...)
 }
 
 // decode reads a stored value. A deleted key has an empty one.

@@ -1,6 +1,8 @@
 package control
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/shaper/shaper/internal/store"
 )
 
 // pollEvery bounds how late a watcher learns of a change whose announcement it missed.
@@ -15,10 +19,10 @@ const pollEvery = time.Second
 
 // Watch calls changed with all current orders before it returns, and then from one goroutine at
 // each change, until ctx ends. Each call gets a map of its own. While NATS cannot be read the last
-// orders stand; a bucket that was deleted holds none.
+// orders stay in force. Orders that NATS has lost stay in force too, and are stored again.
 //
-// Change announces itself, so orders arrive at once. Watch also polls, which leaves it no consumer
-// to lose in a restart or a change of leader.
+// Change announces itself, so orders arrive at once. Watch also polls, and so needs no consumer,
+// which a restart or a change of leader could lose.
 func (s *Store) Watch(ctx context.Context, changed func(all map[string]Orders)) error {
 	announced := make(chan *nats.Msg, 256)
 	sub, err := s.space.Conn().ChanSubscribe(s.space.Subject("control"), announced)
@@ -26,9 +30,13 @@ func (s *Store) Watch(ctx context.Context, changed func(all map[string]Orders)) 
 		return fmt.Errorf("watching operators' orders: %w", err)
 	}
 	seen, err := s.revision(ctx)
+	var known values
 	var all map[string]Orders
 	if err == nil {
-		all, err = Read(ctx, s.space)
+		known, err = readValues(ctx, s.space)
+	}
+	if err == nil {
+		all, err = known.orders()
 	}
 	if err != nil {
 		_ = sub.Unsubscribe()
@@ -53,11 +61,15 @@ func (s *Store) Watch(ctx context.Context, changed func(all map[string]Orders)) 
 				continue
 			}
 			if current != seen {
-				all, _ := Read(ctx, s.space)
-				if all == nil {
+				stored, err := readValues(ctx, s.space)
+				if err != nil {
 					continue
 				}
-				seen = current
+				if s.restore(ctx, known, stored) {
+					seen = current
+				}
+				known = stored
+				all, _ := known.orders() // Orders that cannot be read come as a pause.
 				changed(all)
 			}
 			if announcement != nil && announcement.Reply != "" {
@@ -68,7 +80,39 @@ func (s *Store) Watch(ctx context.Context, changed func(all map[string]Orders)) 
 	return nil
 }
 
-// Confirm waits until so many watchers have been handed all orders that were stored before the
+// restore finds the known values that NATS has lost, because the bucket was deleted or went back to an
+// older copy. It puts them in stored, writes them to the bucket, and reports whether none is left to
+// write. A command that lifts an order leaves a marker, so that is never taken for a loss.
+func (s *Store) restore(ctx context.Context, known, stored values) (done bool) {
+	done = true
+	for owner, was := range known {
+		now := cmp.Or(stored[owner], &store.Stored{})
+		if now.Sequence >= was.Sequence || !now.Time.Before(was.Time) || bytes.Equal(now.Data, was.Data) {
+			continue
+		}
+		stored[owner] = was
+		done = s.overwrite(ctx, owner, was.Data, now.Sequence) == nil && done
+	}
+	return done
+}
+
+// overwrite sets an owner's value, or deletes it if value is empty, if the key is at the given revision.
+func (s *Store) overwrite(ctx context.Context, owner string, value []byte, revision uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*pollEvery)
+	defer cancel()
+	s.space.AwaitDeletion(ctx, streamName(s.space))
+	kv, err := s.bucket(ctx)
+	if err != nil {
+		return err
+	}
+	if len(value) == 0 {
+		return kv.Delete(ctx, owner, jetstream.LastRevision(revision))
+	}
+	_, err = kv.Update(ctx, owner, value, revision)
+	return err
+}
+
+// Confirm waits until the given number of watchers have been handed all orders that were stored before the
 // call, or until ctx ends.
 func (s *Store) Confirm(ctx context.Context, watchers int) error {
 	nc := s.space.Conn()

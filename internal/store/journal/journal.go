@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,31 +18,38 @@ import (
 var (
 	// ErrFenced means that another writer has appended since this journal was loaded.
 	ErrFenced = errors.New("another worker has written to the journal")
-	// ErrReset means that the journal was deleted in NATS. It is empty now, and can be appended to.
-	ErrReset = errors.New("the journal was deleted in NATS")
+	// ErrReset means that NATS has lost entries: the journal was deleted, or NATS went back to an older
+	// copy. The journal can be appended to, and the caller must append all its live entries again.
+	ErrReset = errors.New("NATS has lost what was written to the journal")
 
 	errUnfinished = errors.New("the last append failed, so the journal is not trimmed")
 )
 
-// Journal is the writing end of one owner's log. Append, Cut and Trim take one caller at a time.
+// Journal is the writing end of one owner's log. Only Size may be called concurrently.
 type Journal struct {
 	stream  store.Stream
 	subject string
 
-	writer, serial uint64
-	last           uint64 // the sequence of the last record, or 0
-	size           atomic.Int64
-	failed         bool // the last Append failed, and may yet have left records
-	fenced         bool
-	cut            *cut
+	// writer is a random ID, and serial numbers this writer's records. confirmed is the serial of the
+	// last record that is known to have been stored.
+	writer, serial, confirmed uint64
+	// loadedSequence and loadedTime are those of the last record that Load read.
+	loadedSequence uint64
+	loadedTime     time.Time
+
+	last   uint64 // the sequence of the last record, or 0
+	size   atomic.Int64
+	failed bool // the last Append failed, and may yet have left records
+	fenced bool
+	cut    *cut
 }
 
-// cut is a place in the log. Its sequence is known only from the first record after it, because a
-// write before it may have landed unseen.
+// cut is the place in the log at which Cut was called. Its sequence is learned from the first record
+// after it, because an unanswered write may have landed before it.
 type cut struct {
-	next  uint64 // the sequence of that record, or 0
-	size  int64  // the bytes before it
-	tried bool   // Append has been called since
+	next  uint64 // the sequence of the first record after the cut, or 0
+	size  int64  // the bytes before the cut
+	tried bool   // Append has been called since the cut
 }
 
 // Size returns the bytes that are stored. It may be called at any time.
@@ -66,7 +74,8 @@ func (j *Journal) Append(ctx context.Context, entries []Entry) error {
 		for i, piece := range pieces {
 			j.serial++
 			err := j.write(ctx, record{j.writer, j.serial, uint64(i), uint64(len(pieces)), piece})
-			if j.failed = err != nil; j.cut != nil {
+			j.failed = err != nil
+			if j.cut != nil {
 				j.cut.tried = true
 			}
 			if err != nil {
@@ -94,33 +103,59 @@ func (j *Journal) write(ctx context.Context, r record) error {
 		}
 		return fmt.Errorf("an earlier write to %s was in the way: %w", j.subject, nats.ErrTimeout)
 	})
-	if err == nil && j.cut != nil && j.cut.next == 0 {
+	if err != nil {
+		j.stream.MakeRoom(ctx, err)
+		return err
+	}
+	j.confirmed = r.serial
+	if j.cut != nil && j.cut.next == 0 {
 		j.cut.next, j.cut.size = j.last, j.Size()-int64(len(data))
 	}
+	return nil
+}
+
+// Check returns the ErrReset or ErrFenced that the next Append would, and writes nothing. A writer
+// with nothing to append calls it now and then, so that what NATS has lost is stored again before a
+// crash can lose it for good.
+func (j *Journal) Check(ctx context.Context) error {
+	if j.fenced {
+		return ErrFenced
+	}
+	_, err := j.catchUp(ctx)
 	return err
 }
 
-// catchUp asks the leader how the log ends. If that is with a record of this journal's that it had
-// not heard of, it goes on from there, and returns the record's serial.
+// catchUp asks the leader for the log's last record, and goes on from there unless it is a later
+// writer's. If that record is an unanswered write of this journal's, catchUp returns its serial.
 func (j *Journal) catchUp(ctx context.Context) (uint64, error) {
 	m, err := j.stream.Last(ctx, j.subject)
 	switch {
 	case err != nil:
 		return 0, err
 	case m == nil && j.last != 0:
-		j.last, j.cut = 0, nil
-		j.size.Store(0)
-		return 0, ErrReset
+		return 0, j.reset(0)
 	case m == nil || m.Sequence == j.last:
 		return 0, nil
 	}
 	r, err := decodeRecord(m.Data)
-	if err != nil || r.writer != j.writer {
-		j.fenced = true
-		return 0, ErrFenced
+	own := err == nil && r.writer == j.writer
+	switch {
+	case own && r.serial > j.confirmed:
+		j.advance(m.Sequence, m.Data)
+		j.confirmed = r.serial
+		return r.serial, nil
+	case own, m.Sequence <= j.loadedSequence && !m.Time.After(j.loadedTime):
+		return 0, j.reset(m.Sequence) // The log ends earlier than it did, so NATS has gone back.
 	}
-	j.advance(m.Sequence, m.Data)
-	return r.serial, nil
+	j.fenced = true
+	return 0, ErrFenced
+}
+
+// reset goes on from a log that has lost its end, and now ends at the sequence last.
+func (j *Journal) reset(last uint64) error {
+	j.last, j.cut = last, nil
+	j.size.Store(0)
+	return ErrReset
 }
 
 // Cut notes the end of the log, for Trim.

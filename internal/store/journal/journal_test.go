@@ -57,7 +57,7 @@ func load(t failer, s *Store, want state) *Journal {
 	return j
 }
 
-func set(key, value string) []Entry { return []Entry{{key, []byte(value)}} }
+func set(key, value string) []Entry { return []Entry{{Key: key, Value: []byte(value)}} }
 
 func TestAJournalAgreesWithAMap(t *testing.T) {
 	t.Parallel()
@@ -135,9 +135,9 @@ func TestAWriteThatLandedUnseenIsSortedOut(t *testing.T) {
 	s, ctx := open(t), t.Context()
 	j := load(t, s, state{})
 	unseen := func(key string) {
-		last := j.last
+		last, confirmed := j.last, j.confirmed
 		must(t, j.Append(ctx, set(key, "1")))
-		j.last, j.failed = last, true
+		j.last, j.confirmed, j.failed = last, confirmed, true
 	}
 	unseen("a")
 	must(t, j.Append(ctx, set("b", "2")))
@@ -220,4 +220,28 @@ func FuzzRecord(f *testing.F) {
 			t.Fatalf("%d bytes came out of %d", size, len(data))
 		}
 	})
+}
+
+func TestAJournalThatWentBackIsReportedAndGoesOn(t *testing.T) {
+	t.Parallel()
+	for _, lastWriter := range []string{"this", "earlier"} {
+		srv, ctx := natstest.Start(t), t.Context()
+		_, js := srv.Connect()
+		s, err := Open(ctx, store.NewSpace(js, "", 0))
+		must(t, err)
+		j := load(t, s, state{})
+		must(t, j.Append(ctx, set("a", "1")))
+		if lastWriter == "earlier" {
+			j = load(t, s, state{"a": "1"})
+		}
+		goBack := srv.Copy()
+		must(t, j.Append(ctx, set("b", "2")))
+		must(t, j.Check(ctx))
+		goBack()
+		if err := j.Check(ctx); !errors.Is(err, ErrReset) {
+			t.Fatalf("after a record of the %s writer: got %v", lastWriter, err)
+		}
+		must(t, j.Append(ctx, set("c", "3")))
+		load(t, s, state{"a": "1", "c": "3"})
+	}
 }

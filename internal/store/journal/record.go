@@ -16,8 +16,8 @@ const (
 // Entry is a key's new value. Both may be any bytes, and an empty Value deletes the key.
 type Entry = stored.Entry
 
-// record is one stored message: a piece of a group of entries. A group is a single piece unless it
-// is one entry too large for a message, and it counts only once all of its pieces are stored.
+// record is one stored message: a piece of a group of entries. A group has several pieces only if it
+// is one entry that is too large for a message. A group counts once all of its pieces are stored.
 type record struct {
 	// writer and serial let a Journal recognise a write that was never answered.
 	writer, serial uint64
@@ -40,7 +40,7 @@ func decodeRecord(data []byte) (record, error) {
 	return r, f.Err()
 }
 
-// encodeGroup encodes as many entries as fit in room, and at least one. It returns the others.
+// encodeGroup encodes as many entries as fit in room, and at least one. It returns the entries that are left.
 func encodeGroup(entries []Entry, room int) (group []byte, rest []Entry) {
 	group = []byte{version}
 	for i, entry := range entries {
@@ -70,7 +70,9 @@ func (a *assembler) add(data []byte, visit func(Entry)) error {
 	if r.piece != a.next {
 		return nil
 	}
-	if a.group, a.next = append(a.group, r.data...), a.next+1; a.next < r.pieces {
+	a.group = append(a.group, r.data...)
+	a.next++
+	if a.next < r.pieces {
 		return nil
 	}
 	f := store.ReadFields(a.group, version)

@@ -1,6 +1,13 @@
 // Package journal keeps, for each route and shared limit, an append-only log of key/value entries.
 // The last value of a key wins. A log has one writer, which compacts it by appending all live
 // entries again and trimming what came before.
+//
+// Start at [Store.Load], which reads a log and returns the [Journal] that appends to it. Every append
+// is a compare-and-set on the log's last sequence, so:
+//
+//   - A former holder cannot write after its successor has ([ErrFenced]).
+//   - An entry is stored whole or not at all, and in order, also when an answer is lost.
+//   - A writer learns when NATS has lost entries that it had confirmed ([ErrReset]).
 package journal
 
 import (
@@ -19,7 +26,7 @@ type Store struct {
 
 // Look returns the store without creating anything.
 func Look(space store.Space) *Store {
-	return &Store{stream: space.Stream("state", "shaper: budgets and progress", version)}
+	return &Store{stream: space.StateStream()}
 }
 
 // Open returns the store, and creates its stream if it is missing.
@@ -44,6 +51,7 @@ func (s *Store) Load(ctx context.Context, owner string, visit func(Entry)) (*Jou
 				return fmt.Errorf("record %d: %w", m.Sequence, err)
 			}
 			j.advance(m.Sequence, m.Data)
+			j.loadedSequence, j.loadedTime = m.Sequence, m.Time
 		}
 		return nil
 	})
@@ -58,7 +66,10 @@ func (s *Store) Owners(ctx context.Context) (map[string]int64, error) {
 	census, err := s.stream.Census(ctx, s.subject(">"))
 	owners := map[string]int64{}
 	for subject, records := range census.Subjects {
-		owners[strings.TrimPrefix(subject, s.subject(""))] = int64(records)
+		owner := strings.TrimPrefix(subject, s.subject(""))
+		if strings.HasPrefix(owner, "route.") || strings.HasPrefix(owner, "shared.") {
+			owners[owner] = int64(records)
+		}
 	}
 	return owners, err
 }

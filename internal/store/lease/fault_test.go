@@ -3,6 +3,7 @@ package lease
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"testing"
@@ -268,4 +269,50 @@ func TestChurn(t *testing.T) {
 			f.settle(2, 2, 2)
 		})
 	}
+}
+
+func TestAHolderKeepsWhatAnOlderCopyStillGivesIt(t *testing.T) {
+	t.Parallel()
+	srv := natstest.Start(t)
+	f := newFleet(t, newTiming(200*time.Millisecond), srv)
+	w := f.start("a")
+	f.settle(1)
+	goBack := srv.Copy()
+	w.Want(units("a b"))
+	f.settle(2)
+	time.Sleep(2 * f.timing.beat)
+	goBack()
+	f.until("b to be lost and taken again", func() bool { return w.starts == 3 && len(w.running) == 2 && w.Valid() })
+	f.locked(func() {
+		if w.losses != 1 {
+			t.Errorf("%d names were lost", w.losses)
+		}
+	})
+}
+
+func TestANewBucketInAnOldNamespaceStartsShut(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, quick)
+	_, err := f.space.StateStream().Ensure(t.Context())
+	must(t, err)
+	time.Sleep(f.timing.term)
+	began := time.Now()
+	f.start("a").await("a", Run)
+	if took := time.Since(began); took < f.timing.term {
+		t.Fatalf("a lease was taken after %v, while a holder that is cut off could be valid", took)
+	}
+}
+
+func TestAWorkerStopsWhileAnotherDomainSharesItsSubjects(t *testing.T) {
+	t.Parallel()
+	hub, leaf := natstest.StartHubAndLeaf(t)
+	w := newFleet(t, quick, leaf).start("a")
+	w.await("a", Run)
+	_, js := hub.Connect()
+	other := store.NewSpace(js, "", 0).StateStream()
+	_, err := other.Ensure(t.Context())
+	must(t, err)
+	natstest.Until(t, "the worker to stop", func() bool { return !w.Valid() && errors.Is(w.Problem(), store.ErrSharedSubjects) })
+	must(t, js.DeleteStream(t.Context(), other.Config.Name))
+	natstest.Until(t, "the worker to go on", w.Valid)
 }

@@ -1,9 +1,12 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -55,6 +58,13 @@ type heartbeat struct {
 	bucket   *bucket
 	key      string
 	revision uint64
+
+	// verifiedBreaks is the connection's count of breaks when the held leases were last read. unverified
+	// asks for them to be read although the count is the same.
+	verifiedBreaks uint64
+	unverified     bool
+	// wentBack tells the incarnation that the bucket is an older copy of the one in its view.
+	wentBack atomic.Bool
 }
 
 // run renews until ctx ends or the worker is fenced.
@@ -81,9 +91,10 @@ func (h *heartbeat) run(ctx context.Context) {
 		}
 		next = began.Add(m.timing.beat)
 		if err != nil {
+			go m.space.MakeRoom(ctx, err) // It may take longer than a renewal can wait.
 			next, err = began.Add(m.timing.retry), fmt.Errorf("renew leases: %w", err)
 		}
-		// One failure that the grant outlasts, as when the leader changes, is no news.
+		// A failure is not reported while the grant outlasts it, as when the leader changes.
 		fenced := errors.Is(err, errFenced)
 		if err == nil || fenced || store.IsFull(err) || !m.covers(m.grant.Load(), time.Now()) {
 			m.setProblem(&m.renewProblem, err)
@@ -100,6 +111,13 @@ func (h *heartbeat) renew(ctx context.Context) error {
 	if !m.space.Conn().IsConnected() {
 		return errDisconnected
 	}
+	breaks := m.breaks.Load()
+	if h.unverified || breaks != h.verifiedBreaks {
+		if err := h.verifyLeases(ctx); err != nil {
+			return err
+		}
+		h.verifiedBreaks, h.unverified = breaks, false
+	}
 	writeCtx, cancel := context.WithTimeout(ctx, m.timing.request)
 	defer cancel()
 	refusal := h.write(writeCtx)
@@ -112,7 +130,7 @@ func (h *heartbeat) renew(ctx context.Context) error {
 		return refusal // There is no time for a read. If the write has landed, the next one conflicts.
 	}
 
-	next := &grant{until: time.Now().Add(m.timing.readTerm), breaks: m.breaks.Load()}
+	next := &grant{until: time.Now().Add(m.timing.readTerm), breaks: breaks}
 	revision, err := h.read(ctx)
 	switch {
 	case errors.Is(err, errFenced):
@@ -125,16 +143,71 @@ func (h *heartbeat) renew(ctx context.Context) error {
 		if store.IsConflict(refusal) {
 			return context.DeadlineExceeded // the real trouble: nobody else has written
 		}
+	case revision < h.revision && store.IsConflict(refusal):
+		// NATS has gone back. The heartbeat is not fenced there, so the leases that name it still hold.
+		m.log.Warn("NATS has gone back to an older copy of its data")
+		h.revision, h.unverified = revision, true
+		h.wentBack.Store(true)
+		m.grant.Store(&grant{})
+		m.changed.fire()
+		m.renew.fire()
 	}
-	if store.IsFull(refusal) && (next.until.After(old.until) || !m.covers(old, time.Now())) {
+	if store.IsFull(refusal) && (next.until.After(old.until) || !m.covers(old, time.Now())) && h.leaderHasQuorum(ctx) {
 		m.extend(next)
 	}
 	return refusal
 }
 
+// verifyLeases marks as Lost each held name whose lease does not name this heartbeat in the bucket.
+func (h *heartbeat) verifyLeases(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, h.m.timing.request)
+	defer cancel()
+	// A bucket that has lost the heartbeat has lost the leases too, and that is the error to report.
+	if _, err := h.read(ctx); err != nil {
+		return err
+	}
+	names := h.m.Held()
+	errs := make([]error, len(names))
+	var group sync.WaitGroup
+	for i, name := range names {
+		group.Go(func() {
+			data, _, err := h.bucket.get(ctx, name)
+			errs[i] = err
+			if r, _ := decode(data); err == nil && r.Holder != h.key {
+				h.m.setRole(Lost, name)
+			}
+		})
+	}
+	group.Wait()
+	return cmp.Or(errs...)
+}
+
+// leaderHasQuorum reports whether the bucket's leader has lately heard from a majority of its replicas.
+// A leader that is cut off from them answers reads for a while, although another may have been elected.
+func (h *heartbeat) leaderHasQuorum(ctx context.Context) bool {
+	// Followers answer their leader every second, and wait at least four before they elect another.
+	const lately = 2500 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, h.m.timing.request)
+	defer cancel()
+	stream, err := h.m.space.JS.Stream(ctx, "KV_"+bucketName(h.m.space))
+	if err != nil {
+		return false
+	}
+	info, heard := stream.CachedInfo(), 1
+	if info.Cluster != nil {
+		for _, peer := range info.Cluster.Replicas {
+			// Active is zero for a peer that has never been heard from.
+			if !peer.Offline && peer.Active > 0 && peer.Active < lately {
+				heard++
+			}
+		}
+	}
+	return heard > info.Config.Replicas/2
+}
+
 func (h *heartbeat) write(ctx context.Context) error {
 	m := h.m
-	next := &grant{until: time.Now().Add(m.timing.term), breaks: m.breaks.Load()}
+	next := &grant{until: time.Now().Add(m.timing.term), breaks: h.verifiedBreaks}
 	revision, err := h.bucket.swap(ctx, h.key, m.heartbeat(), h.revision)
 	if err != nil {
 		return err

@@ -29,8 +29,8 @@ type incarnation struct {
 	heard     time.Time // when the watch last sent something
 	breaks    uint64    // the connection's count when the watch began
 
-	offers  map[string]offer     // free names that are planned for other workers
-	shunned map[string]time.Time // workers that left an offer lying, and until when
+	offers     map[string]offer     // free names that are planned for other workers
+	passedOver map[string]time.Time // workers that did not take a name that was planned for them, and until when
 }
 
 // joinTimeout bounds one attempt to join, which may have to create the bucket.
@@ -56,7 +56,7 @@ func (m *Member) run(ctx context.Context) {
 // rejoin tries until there is a new incarnation, and reports false if ctx ends first.
 func (m *Member) rejoin(ctx context.Context) bool {
 	for {
-		m.letDeletionFinish(ctx)
+		m.space.AwaitDeletion(ctx, "KV_"+bucketName(m.space))
 		err := m.incarnate(ctx)
 		m.setProblem(&m.renewProblem, err)
 		if err == nil {
@@ -65,16 +65,6 @@ func (m *Member) rejoin(ctx context.Context) bool {
 		if !timer.Sleep(ctx, m.timing.beat) {
 			return false
 		}
-	}
-}
-
-// letDeletionFinish waits if the bucket is gone. A server frees a stream's name before it removes the
-// files, and one that is created in between never stores anything.
-func (m *Member) letDeletionFinish(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, m.timing.request/2)
-	defer cancel()
-	if _, err := m.space.JS.Stream(ctx, "KV_"+bucketName(m.space)); errors.Is(err, jetstream.ErrStreamNotFound) {
-		<-ctx.Done()
 	}
 }
 
@@ -88,15 +78,17 @@ func (m *Member) incarnate(ctx context.Context) error {
 		return err
 	}
 	if err := m.ensureGate(ctx, b); err != nil {
+		m.space.MakeRoom(ctx, err)
 		return fmt.Errorf("open the leases: %w", err)
 	}
 	id := workerPrefix + rand.Text()
 	in := &incarnation{
-		m: m, id: id, bucket: b, heartbeat: &heartbeat{m: m, bucket: b, key: id},
-		view: view{}, stopWatch: func() {}, shunned: map[string]time.Time{},
+		m: m, id: id, bucket: b, heartbeat: &heartbeat{m: m, bucket: b, key: id, verifiedBreaks: m.breaks.Load()},
+		view: view{}, stopWatch: func() {}, passedOver: map[string]time.Time{},
 	}
 	if err := in.begin(ctx); err != nil {
 		in.stopWatch()
+		m.space.MakeRoom(ctx, err)
 		return err
 	}
 	m.current = in
@@ -126,7 +118,8 @@ func (in *incarnation) newerFormat() error {
 	return nil
 }
 
-// watch starts the watch afresh, and reads the whole bucket.
+// watch starts the watch afresh, and reads the whole bucket. If the bucket has gone back, what is read
+// replaces the view, whose revisions may be too high.
 func (in *incarnation) watch(ctx context.Context) error {
 	in.stopWatch()
 	in.updates, in.stopWatch = nil, func() {}
@@ -135,9 +128,16 @@ func (in *incarnation) watch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := load(ctx, updates, func(update jetstream.KeyValueEntry) { in.observe(update) }); err != nil {
+	var loaded []jetstream.KeyValueEntry
+	if err := load(ctx, updates, func(update jetstream.KeyValueEntry) { loaded = append(loaded, update) }); err != nil {
 		stop()
 		return err
+	}
+	if in.heartbeat.wentBack.Swap(false) {
+		clear(in.view)
+	}
+	for _, update := range loaded {
+		in.observe(update)
 	}
 	in.updates, in.stopWatch, in.heard, in.breaks = updates, stop, time.Now(), breaks
 	return nil
@@ -208,7 +208,7 @@ func (in *incarnation) step(ctx context.Context) time.Time {
 	var problem error
 	// A watch that does not even show this worker's own renewals is dead.
 	if now := time.Now(); m.steady(m.grant.Load(), now) &&
-		(in.updates == nil || in.breaks != m.breaks.Load() || now.Sub(in.heard) > m.timing.quiet) {
+		(in.updates == nil || in.heartbeat.wentBack.Load() || in.breaks != m.breaks.Load() || now.Sub(in.heard) > m.timing.quiet) {
 		watchCtx, cancel := context.WithTimeout(ctx, 2*m.timing.request)
 		problem = in.watch(watchCtx)
 		cancel()
@@ -222,8 +222,8 @@ func (in *incarnation) step(ctx context.Context) time.Time {
 	// The writes outlive ctx, so that Close knows what they did.
 	if err := in.apply(context.WithoutCancel(ctx), r.writes); err != nil {
 		m.setRole(HandOver, r.unwanted...)
-		in.offers = nil // The others may have been unable to write too.
-		in.pause(ctx)
+		in.offers = nil                  // The others may have been unable to write too.
+		timer.Sleep(ctx, m.timing.retry) // Failed writes must not be repeated in a tight loop.
 		if !store.IsConflict(err) {
 			problem = fmt.Errorf("write a lease: %w", err)
 		}
@@ -235,11 +235,6 @@ func (in *incarnation) step(ctx context.Context) time.Time {
 		return time.Now()
 	}
 	return r.next
-}
-
-// pause keeps failed writes from being repeated in a tight loop.
-func (in *incarnation) pause(ctx context.Context) {
-	timer.Sleep(ctx, in.m.timing.retry)
 }
 
 // retire gives up the released names, and then the heartbeat.

@@ -8,6 +8,8 @@
 //   - A lease is taken by compare-and-set, once it is released or a grace after its holder's fence.
 //
 // So a view that is out of date can only lose a compare-and-set, and no two clocks are compared.
+// After a reconnection, a holder reads its leases before it is valid again, since NATS may have gone
+// back to an older copy. Start at [Join].
 package lease
 
 import "time"
@@ -48,16 +50,16 @@ type Lease struct {
 
 // timing holds every duration of the protocol. All workers must agree on term, readTerm and grace.
 type timing struct {
-	beat     time.Duration // between renewals
-	term     time.Duration // how long a renewal makes its worker valid
-	readTerm time.Duration // the same for a read of the heartbeat, when the store is full
-	grace    time.Duration // from a fence until its leases are free; longer than readTerm
-	quiet    time.Duration // with no renewal for this long, something is wrong
-	request  time.Duration // the longest wait for an answer
-	retry    time.Duration // between failed attempts
-	patience time.Duration // how long a worker has to take a free name that is planned for it
-	shun     time.Duration // how long one that failed to is given nothing
-	keep     time.Duration // how long a tombstone lasts
+	beat        time.Duration // between renewals
+	term        time.Duration // how long a renewal makes its worker valid
+	readTerm    time.Duration // the same for a read of the heartbeat, when the store is full
+	grace       time.Duration // from a fence until its leases are free; longer than readTerm
+	quiet       time.Duration // with no renewal for this long, something is wrong
+	request     time.Duration // the longest wait for an answer
+	retry       time.Duration // between failed attempts
+	takeTimeout time.Duration // how long a worker has to take a free name that is planned for it
+	passOver    time.Duration // how long a worker that missed takeTimeout is given no names
+	keep        time.Duration // how long a tombstone lasts
 }
 
 const defaultBeat = 500 * time.Millisecond
@@ -65,6 +67,6 @@ const defaultBeat = 500 * time.Millisecond
 func newTiming(beat time.Duration) timing {
 	return timing{
 		beat: beat, term: 5 * beat, readTerm: 2 * beat, grace: 2*beat + beat/5, quiet: 3 * beat,
-		request: time.Second, retry: beat / 2, patience: 3 * beat, shun: 60 * beat, keep: 60 * beat,
+		request: time.Second, retry: beat / 2, takeTimeout: 3 * beat, passOver: 60 * beat, keep: 60 * beat,
 	}
 }

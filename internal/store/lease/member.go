@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // Member is one worker's part in the leases. Its methods are safe for concurrent use, and only Close
@@ -26,6 +27,8 @@ type Member struct {
 	grant   atomic.Pointer[grant]
 	breaks  atomic.Uint64 // how often the connection has broken
 	anyLost atomic.Bool   // some name in held is Lost
+	// sharedSubjects says that another JetStream domain stores this namespace's messages too.
+	sharedSubjects atomic.Bool
 
 	changed signal // for the caller
 	renew   signal // for the heartbeat: now
@@ -38,13 +41,14 @@ type Member struct {
 	current  *incarnation
 	rollCall *nats.Subscription
 
-	mu           sync.Mutex
-	units        []Unit // replaced, never changed
-	leaving      bool
-	held         map[string]Role  // Run, HandOver or Lost
-	leases       map[string]Lease // what the bucket says
-	renewProblem error
-	leaseProblem error
+	mu            sync.Mutex
+	units         []Unit // replaced, never changed
+	leaving       bool
+	held          map[string]Role  // Run, HandOver or Lost
+	leases        map[string]Lease // what the bucket says
+	renewProblem  error
+	leaseProblem  error
+	domainProblem error
 }
 
 // signal wakes one goroutine, and never blocks.
@@ -78,11 +82,23 @@ func join(ctx context.Context, space store.Space, worker string, log *zap.Logger
 		defer close(m.done)
 		var group sync.WaitGroup
 		group.Go(func() { m.followConnection(statuses) })
+		group.Go(func() { m.watchSubjects(ctx) })
 		m.run(ctx)
 		space.Conn().RemoveStatusListener(statuses)
 		group.Wait()
 	}()
 	return m, nil
+}
+
+// watchSubjects makes the member invalid for as long as another JetStream domain stores this
+// namespace's messages, as happens when a leaf link comes up between two that use the same namespace.
+// Each domain has its own leases, so they no longer give a route's stored state one writer.
+func (m *Member) watchSubjects(ctx context.Context) {
+	for timer.Sleep(ctx, 2*m.timing.beat) {
+		err := m.space.CheckSubjects(ctx, m.timing.term)
+		m.sharedSubjects.Store(err != nil)
+		m.setProblem(&m.domainProblem, err)
+	}
 }
 
 // Want replaces the units that the worker can run. They share no name. A name is a KV key such as
@@ -136,7 +152,7 @@ func (m *Member) Held() []string {
 	return slices.Sorted(maps.Keys(m.held))
 }
 
-// Release says that the caller has stopped using the names. One that is still wanted may come back.
+// Release says that the caller has stopped using the names. A name that is still wanted may come back.
 func (m *Member) Release(names ...string) {
 	m.setRole(None, names...)
 	m.wake.fire()
@@ -145,14 +161,14 @@ func (m *Member) Release(names ...string) {
 // Valid reports whether names in Run and HandOver may be used now. It is false while any is Lost.
 func (m *Member) Valid() bool {
 	// In this order: a new incarnation's grant is stored after the old one's names are marked Lost.
-	return m.covers(m.grant.Load(), time.Now()) && !m.anyLost.Load()
+	return m.covers(m.grant.Load(), time.Now()) && !m.anyLost.Load() && !m.sharedSubjects.Load()
 }
 
 // Problem returns what keeps leases from being renewed or taken. The worker may be Valid even so.
 func (m *Member) Problem() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return cmp.Or(m.renewProblem, m.leaseProblem)
+	return cmp.Or(m.domainProblem, m.renewProblem, m.leaseProblem)
 }
 
 // Close finishes the releases and removes the heartbeat. Names that were not released, and all of
@@ -186,7 +202,7 @@ func (m *Member) roles() map[string]Role {
 	return maps.Clone(m.held)
 }
 
-var roleNews = map[Role]string{
+var roleMessages = map[Role]string{
 	Run: "took leases", HandOver: "handing leases over", Lost: "lost leases", None: "released leases",
 }
 
@@ -219,7 +235,7 @@ func (m *Member) setRole(role Role, names ...string) {
 	if role == Lost {
 		level = zap.WarnLevel
 	}
-	m.log.Log(level, roleNews[role], zap.Strings("names", moved))
+	m.log.Log(level, roleMessages[role], zap.Strings("names", moved))
 }
 
 func (m *Member) setLeases(leases map[string]Lease) {
@@ -231,12 +247,12 @@ func (m *Member) setLeases(leases map[string]Lease) {
 	}
 }
 
-// setProblem stores err in one of the member's two problems, and logs it if it is news.
+// setProblem stores err in one of the member's problems, and logs it if it has changed.
 func (m *Member) setProblem(problem *error, err error) {
 	m.mu.Lock()
-	was := cmp.Or(m.renewProblem, m.leaseProblem)
+	was := cmp.Or(m.domainProblem, m.renewProblem, m.leaseProblem)
 	*problem = err
-	now := cmp.Or(m.renewProblem, m.leaseProblem)
+	now := cmp.Or(m.domainProblem, m.renewProblem, m.leaseProblem)
 	m.mu.Unlock()
 	switch {
 	case now != nil && (was == nil || was.Error() != now.Error()):

@@ -57,7 +57,8 @@ func plan(workers map[string][]Unit, places map[string]place) map[string]string 
 }
 
 // candidates returns the distinct units. Workers with different files may put a name in different
-// units, of which the first wins: the largest, so that most can run, then the one that is in place.
+// units, of which the first wins: the largest, so that most routes can run, then the unit whose
+// names are already held together.
 func candidates(workers map[string][]Unit, places map[string]place) []*candidate {
 	distinct := map[string]*candidate{}
 	for _, id := range slices.Sorted(maps.Keys(workers)) {

@@ -12,7 +12,7 @@ import (
 
 var errGateShut = errors.New("the lease bucket is new: waiting until any earlier leases have run out")
 
-// round is what an incarnation makes of its view at one moment. It does not touch NATS.
+// round holds the decisions that an incarnation draws from its view at one moment. It does not touch NATS.
 type round struct {
 	*incarnation
 	now     time.Time
@@ -29,7 +29,7 @@ type round struct {
 	handOver []string
 	unwanted []string // to be handed over even if no successor can be written
 	problem  error
-	next     time.Time // when the answer to some call of due changes
+	next     time.Time // when the next round is needed
 }
 
 // offer is a free name's planned worker, and since when it has been that.
@@ -87,16 +87,16 @@ func (r *round) surveyWorkers() {
 			r.view[e.Holder] = entry{err: errForeign, seen: r.now}
 		}
 	}
-	for id, until := range r.shunned {
+	for id, until := range r.passedOver {
 		if r.due(until) {
-			delete(r.shunned, id)
+			delete(r.passedOver, id)
 		}
 	}
 	for id, e := range r.view {
 		if !isHeartbeat(id) || id == r.id || e.Gone || errors.Is(e.err, store.ErrNewerFormat) {
 			continue
 		}
-		if _, shunned := r.shunned[id]; !shunned && r.healthy(e, r.now) {
+		if _, passedOver := r.passedOver[id]; !passedOver && r.healthy(e, r.now) {
 			r.workers[id] = e.Units
 		}
 		if r.steady && r.due(e.seen.Add(t.term)) && r.due(r.grant.steadySince.Add(t.term)) {
@@ -211,9 +211,9 @@ func (r *round) takeOrRelease(targets map[string]string) {
 			o = offer{to: to, since: r.now}
 		}
 		offers[name] = o
-		if _, shunned := r.shunned[to]; !shunned && r.steady && r.due(o.since.Add(r.m.timing.patience)) {
+		if _, passedOver := r.passedOver[to]; !passedOver && r.steady && r.due(o.since.Add(r.m.timing.takeTimeout)) {
 			r.m.log.Warn("a worker is not taking its leases: passing it over", zap.String("peer", r.view[to].Name))
-			r.shunned[to] = r.now.Add(r.m.timing.shun)
+			r.passedOver[to] = r.now.Add(r.m.timing.passOver)
 			r.next = r.now
 		}
 	}
@@ -222,7 +222,7 @@ func (r *round) takeOrRelease(targets map[string]string) {
 	for name, free := range r.free {
 		switch e, to := r.view[name], targets[name]; {
 		case !free || e.Gone || to == r.id:
-		case e.Holder == r.id || to == "": // Ours to give up, or left behind and wanted by nobody.
+		case e.Holder == r.id || to == "": // This worker has released it, or its holder is gone and no worker wants it.
 			r.writes = append(r.writes, release(name, to))
 		}
 	}

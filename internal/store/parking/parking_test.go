@@ -22,8 +22,11 @@ import (
 
 func open(t testing.TB, srv *natstest.Server) *Store {
 	_, js := srv.Connect()
-	s, err := Open(t.Context(), store.NewSpace(js, "", 0))
-	natstest.Must(t, err)
+	var s *Store
+	natstest.Until(t, "the store to open", func() bool {
+		s, _ = Open(t.Context(), store.NewSpace(js, "", 0))
+		return s != nil
+	})
 	return s
 }
 
@@ -227,32 +230,93 @@ func TestARecordWhoseAnswerWasLostIsFound(t *testing.T) {
 func TestParkingLeavesRoom(t *testing.T) {
 	t.Parallel()
 	const limit = 4 << 20
-	account := natstest.Start(t)
-	natstest.Must(t, account.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{
-		"": {MaxMemory: -1, MaxStore: limit, MaxStreams: -1, MaxConsumers: -1},
-	}))
-	for name, srv := range map[string]*natstest.Server{
-		"account": account,
-		"server":  natstest.Start(t, func(o *server.Options) { o.JetStreamMaxStore, o.JetStreamMaxMemory = limit, limit }),
-	} {
-		s, ctx := open(t, srv), t.Context()
-		other := s.stream.Stream("other", "", 1)
-		other.Config.MaxBytes = limit / 2
-		_, err := other.Ensure(ctx)
-		natstest.Must(t, err)
-		msgs := messages(5000, 1000)
-		refs := make([]Ref, len(msgs))
-		for i := 0; i < len(msgs) && err == nil; i += 50 {
-			var written []Ref
-			written, err = s.Write(ctx, "sms", msgs[i:i+50])
-			copy(refs[i:], written)
-		}
-		info, infoErr := s.stream.JS.AccountInfo(ctx)
-		if natstest.Must(t, infoErr); !store.IsFull(err) || info.Store < limit*80/100 || info.Store > limit*92/100 || info.Streams != 2 {
-			t.Fatalf("%s: stopped at %d of %d bytes, with %d streams: %v", name, info.Store, limit, info.Streams, err)
-		}
-		wantParked(t, s, refs, msgs)
+	small := func(o *server.Options) { o.JetStreamMaxStore, o.JetStreamMaxMemory = limit, limit }
+	withAccountLimit := func(t *testing.T, srv *natstest.Server, size int64) *natstest.Server {
+		natstest.Must(t, srv.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{
+			"": {MaxMemory: -1, MaxStore: size, MaxStreams: -1, MaxConsumers: -1},
+		}))
+		return srv
 	}
+	for name, start := range map[string]func(t *testing.T) *natstest.Server{
+		"account": func(t *testing.T) *natstest.Server { return withAccountLimit(t, natstest.Start(t), limit) },
+		"server":  func(t *testing.T) *natstest.Server { return natstest.Start(t, small) },
+		"leaf": func(t *testing.T) *natstest.Server {
+			_, leaf := natstest.StartHubAndLeaf(t, small)
+			return leaf
+		},
+		"cluster": func(t *testing.T) *natstest.Server { return natstest.StartClusterOf(t, 3, small)[0] },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s, ctx := open(t, start(t)), t.Context()
+			dead := s.stream.Stream("dead", "", 1)
+			dead.Config.MaxBytes = limit / 2
+			_, err := dead.Ensure(ctx)
+			natstest.Must(t, err)
+			msgs := messages(5000, 1000)
+			refs := make([]Ref, len(msgs))
+			for i := 0; i < len(msgs) && err == nil; i += 50 {
+				var written []Ref
+				written, err = s.Write(ctx, "sms", msgs[i:i+50])
+				copy(refs[i:], written)
+			}
+			parked, parkedErr := s.stream.JS.Stream(ctx, "SHAPER_PARKED")
+			letters, lettersErr := s.stream.JS.Stream(ctx, "SHAPER_DEAD")
+			natstest.Must(t, parkedErr, lettersErr)
+			if used := parked.CachedInfo().State.Bytes; !store.IsFull(err) || used < limit*80/100 || used > limit*92/100 {
+				t.Fatalf("stopped at %d of %d bytes: %v", used, limit, err)
+			}
+			if cfg := letters.CachedInfo().Config; cfg.MaxBytes != limit/2 || cfg.Placement != nil {
+				t.Fatalf("measuring changed a stream: %+v", cfg)
+			}
+			wantParked(t, s, refs, msgs)
+		})
+	}
+}
+
+func TestARecordThatLandsAfterATakeoverIsDiscarded(t *testing.T) {
+	t.Parallel()
+	srv, ctx := natstest.Start(t), t.Context()
+	former, successor, msgs := open(t, srv), open(t, srv), messages(3, 1)
+	write := func(s *Store, i int) Ref {
+		refs, err := s.Write(ctx, "sms", msgs[i:i+1])
+		natstest.Must(t, err)
+		return refs[0]
+	}
+	wantParked(t, former, nil, nil)
+	inTime := write(former, 0)
+	wantParked(t, successor, []Ref{inTime}, msgs)
+	_, _ = former.Write(ctx, "sms", msgs[1:2]) // It says that it is fenced only if it was slow.
+	if !former.isSuperseded(ctx, "sms", former.term("sms")) || successor.isSuperseded(ctx, "sms", successor.term("sms")) {
+		t.Fatal("the wrong holder is superseded")
+	}
+	refs := []Ref{inTime, 0, write(successor, 2)}
+	for range 2 {
+		wantParked(t, open(t, srv), refs, msgs)
+	}
+	if left := stored(t, former); left["shaper.parked.sms.held"] != 2 {
+		t.Fatalf("left: %v", left)
+	}
+}
+
+func TestNoSequenceIsReusedAfterNATSGoesBack(t *testing.T) {
+	t.Parallel()
+	srv, ctx := natstest.Start(t), t.Context()
+	s, msgs := open(t, srv), messages(1, 1)
+	finished, err := s.Write(ctx, "sms", msgs)
+	natstest.Must(t, err)
+	goBack := srv.Copy()
+	lost, err := s.Write(ctx, "mail", messages(3*PerRecord, 1))
+	natstest.Must(t, err, s.Delete(ctx, []uint64{finished[0].Record()}))
+	goBack()
+	refs, err := s.Write(ctx, "sms", msgs)
+	natstest.Must(t, err)
+	if refs[0] < slices.Max(lost) {
+		t.Fatalf("%d was used before", refs[0].Record())
+	}
+	_, err = s.Replays(ctx)
+	natstest.Must(t, err, s.Delete(ctx, []uint64{lost[0].Record()}))
+	wantParked(t, s, refs, msgs)
 }
 
 func TestAWriteEndsWithItsContext(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -11,26 +12,45 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// Scan visits every record of a route in order, up to the last that was stored at the call. msgs
-// are valid only during visit. It also removes the parts that a crash left without a record.
+// Scan takes a route over, so only its holder may call it. It visits every record in order, up to
+// the last that was stored at the call. msgs are valid only during visit. It deletes late records,
+// and the parts that a crash left without a record.
 func (s *Store) Scan(ctx context.Context, routeID string, visit func(record uint64, msgs []message.Message)) error {
+	previous, err := s.loadFence(ctx, routeID)
+	if err != nil {
+		return err
+	}
 	unlisted, err := s.stream.Census(ctx, s.partSubject(routeID, "*"))
 	if err != nil {
 		return err
 	}
+	last := unlisted.Last
+	var late []uint64
 	err = s.scan(ctx, s.subject(routeID, "*"), 0, func(m *store.Stored, msgs []message.Message) {
 		if len(unlisted.Subjects) > 0 {
-			delete(unlisted.Subjects, s.partSubject(routeID, m.Header.Get(jetstream.MsgIDHeader)))
+			delete(unlisted.Subjects, s.partSubject(routeID, strings.TrimRight(m.Header.Get(jetstream.MsgIDHeader), repeatMark)))
 		}
-		visit(m.Sequence, msgs)
+		last = max(last, m.Sequence)
+		if previous.isLate(m) {
+			late = append(late, m.Sequence)
+		} else {
+			visit(m.Sequence, msgs)
+		}
 	})
 	if err != nil {
+		return err
+	}
+	s.note(last, nil)
+	if err := s.Delete(ctx, late); err != nil {
+		return err
+	}
+	if err := s.raiseFence(ctx, routeID, previous, unlisted.Now, last); err != nil {
 		return err
 	}
 	return s.stream.Sweep(ctx, unlisted)
 }
 
-// ScanReplays is like Scan, for the replay records after a given one.
+// ScanReplays visits in order the route's replay records that come after the given record.
 func (s *Store) ScanReplays(ctx context.Context, routeID string, after uint64, visit func(record uint64, msgs []message.Message)) error {
 	return s.scan(ctx, s.subject(routeID, replay), after, func(m *store.Stored, msgs []message.Message) {
 		visit(m.Sequence, msgs)
@@ -39,13 +59,20 @@ func (s *Store) ScanReplays(ctx context.Context, routeID string, after uint64, v
 
 func (s *Store) scan(ctx context.Context, filter string, after uint64, visit func(*store.Stored, []message.Message)) error {
 	var msgs []message.Message
-	return s.stream.Scan(ctx, filter, after+1, 0, func(batch []*store.Stored) (err error) {
-		if batch, err = s.stream.Confirm(ctx, batch); err != nil {
+	return s.stream.Scan(ctx, filter, after+1, 0, func(batch []*store.Stored) error {
+		batch, err := s.stream.Confirm(ctx, batch)
+		if err != nil {
 			return err
 		}
 		for _, m := range batch {
-			if msgs, err = s.open(ctx, m, msgs); err != nil {
+			msgs, err = s.open(ctx, m, msgs)
+			if err != nil {
 				return err
+			}
+			if strings.HasSuffix(m.Subject, "."+replay) {
+				s.mu.Lock()
+				s.replays[m.Sequence] = true
+				s.mu.Unlock()
 			}
 			if len(msgs) > 0 {
 				visit(m, msgs)
@@ -55,8 +82,8 @@ func (s *Store) scan(ctx context.Context, filter string, after uint64, visit fun
 	})
 }
 
-// Read returns the messages of refs, in that order and in memory of their own. One whose record is
-// gone is the zero Message.
+// Read returns the messages of refs, in that order and in memory of their own. A message whose record
+// is gone is returned as the zero Message.
 func (s *Store) Read(ctx context.Context, routeID string, refs []Ref) ([]message.Message, error) {
 	var records []uint64
 	wanted := map[uint64][]int{}
@@ -97,7 +124,8 @@ func (s *Store) open(ctx context.Context, m *store.Stored, buffer []message.Mess
 	if err == nil && len(parts) > 0 {
 		s.note(m.Sequence, parts)
 		var data []byte
-		if data, err = s.stream.GetParts(ctx, parts); data != nil {
+		data, err = s.stream.GetParts(ctx, parts)
+		if data != nil {
 			msgs, _, err = unpack(data, buffer)
 		}
 	}

@@ -53,10 +53,12 @@ func unpack(data []byte, buffer []message.Message) (msgs []message.Message, part
 	for range f.Count() {
 		parts = append(parts, f.Uint())
 	}
-	for msgs = buffer[:0]; f.More(); msgs = append(msgs, f.Message()) {
+	msgs = buffer[:0]
+	for f.More() {
 		if len(msgs) == PerRecord {
 			return nil, nil, store.ErrDamaged
 		}
+		msgs = append(msgs, f.Message())
 	}
 	return msgs, parts, f.Err()
 }

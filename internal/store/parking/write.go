@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -15,6 +16,9 @@ import (
 )
 
 var errTooSlow = errors.New("parking a large message took too long")
+
+// repeatMark is added to the ID of a record that is written a second time.
+const repeatMark = "+"
 
 // draft is a record on its way into the stream.
 type draft struct {
@@ -52,7 +56,20 @@ func (s *Store) write(ctx context.Context, routeID, kind string, msgs []*message
 	}
 	subject := s.subject(routeID, kind)
 	drafts, err := s.draft(ctx, routeID, subject, msgs)
-	s.settle(ctx, subject, drafts)
+	var term int64
+	if kind == held {
+		term = s.term(routeID)
+	}
+	for _, d := range drafts {
+		if term != 0 {
+			d.msg.Header.Set(termHeader, strconv.FormatInt(term, 10))
+		}
+	}
+	s.publishOnNewSequences(ctx, subject, drafts)
+	if term != 0 && time.Since(began) > slowWrite && s.isSuperseded(ctx, routeID, term) {
+		// With no Refs the messages are not acked, so they are safe whether or not their records are late.
+		return refs, cmp.Or(ctx.Err(), errFenced)
+	}
 
 	next := refs
 	for _, d := range drafts {
@@ -60,13 +77,14 @@ func (s *Store) write(ctx context.Context, routeID, kind string, msgs []*message
 			// The parts may have been taken for orphans.
 			d.Err, d.parts = errTooSlow, append([]uint64{d.Sequence}, d.parts...)
 		}
-		if err = cmp.Or(err, d.Err); d.Err == nil {
+		err = cmp.Or(err, d.Err)
+		if d.Err == nil {
 			s.note(d.Sequence, d.parts)
 			for i := range d.count {
 				next[i] = NewRef(d.Sequence, i)
 			}
 		} else if !d.Unsure {
-			_ = s.stream.Delete(ctx, d.parts) // Or else they are orphans.
+			_ = s.stream.Delete(ctx, d.parts) // If this fails, a later Scan removes them.
 		}
 		next = next[d.count:]
 	}
@@ -82,7 +100,8 @@ func (s *Store) draft(ctx context.Context, routeID, subject string, msgs []*mess
 		d := &draft{msg: store.NewMsg(subject, data), count: count}
 		if len(data) > room {
 			var err error
-			if d.parts, err = s.stream.PutParts(ctx, s.partSubject(routeID, d.id()), data); err != nil {
+			d.parts, err = s.stream.PutParts(ctx, s.partSubject(routeID, d.id()), data)
+			if err != nil {
 				return drafts, err
 			}
 			d.msg.Data = listParts(d.parts)
@@ -92,11 +111,39 @@ func (s *Store) draft(ctx context.Context, routeID, subject string, msgs []*mess
 	return drafts, nil
 }
 
-// settle publishes records until each is stored or refused, or ctx ends.
-func (s *Store) settle(ctx context.Context, subject string, drafts []*draft) {
-	s.mu.Lock()
-	after := s.newest
-	s.mu.Unlock()
+// publishOnNewSequences is publish, but a record that lands on a sequence that was in use before, as
+// happens after NATS has gone back, is deleted and written again.
+func (s *Store) publishOnNewSequences(ctx context.Context, subject string, drafts []*draft) {
+	for len(drafts) > 0 {
+		newest := s.newestSequence()
+		s.publish(ctx, subject, newest, drafts)
+		drafts = slices.DeleteFunc(slices.Clone(drafts), func(d *draft) bool { return d.Err != nil || d.Sequence > newest })
+		if len(drafts) == 0 {
+			return
+		}
+		var reused []uint64
+		for _, d := range drafts {
+			reused = append(reused, d.Sequence)
+		}
+		// The records stay where they are if no sequence could be skipped, or the stream is a new one.
+		if s.skipLostSequences(ctx) != nil || s.newestSequence() < newest {
+			return
+		}
+		err := s.stream.Delete(ctx, reused)
+		for _, d := range drafts {
+			d.Ack = store.Ack{Err: err, Unsure: true}
+			// The stream would take the same ID for a duplicate. The start stays, since it names the parts.
+			d.msg.Header.Set(jetstream.MsgIDHeader, d.id()+repeatMark)
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// publish sends records until each is stored or refused, or ctx ends. after is a sequence that was
+// given out before any of them.
+func (s *Store) publish(ctx context.Context, subject string, after uint64, drafts []*draft) {
 	for open := slices.Clone(drafts); len(open) > 0; {
 		msgs := make([]*nats.Msg, len(open))
 		for i, d := range open {
@@ -109,7 +156,8 @@ func (s *Store) settle(ctx context.Context, subject string, drafts []*draft) {
 		if len(open) == 0 {
 			return
 		}
-		// A stream forgets IDs after two minutes, and a full one may refuse before it looks at them.
+		// Sending again is not enough to learn the outcome: a stream forgets IDs after its duplicate
+		// window, and a full stream may refuse a message before it looks at the ID.
 		err := nats.ErrTimeout
 		for store.IsTransient(err) {
 			err = store.Retry(ctx, func() error { return s.find(ctx, subject, after, open) })
@@ -121,7 +169,7 @@ func (s *Store) settle(ctx context.Context, subject string, drafts []*draft) {
 	}
 }
 
-// find looks in the stream for records whose fate is unknown.
+// find looks in the stream for records whose write was never answered.
 func (s *Store) find(ctx context.Context, subject string, after uint64, drafts []*draft) error {
 	byID := map[string]*draft{}
 	for _, d := range drafts {

@@ -1,0 +1,104 @@
+package parking
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/shaper/shaper/internal/store"
+)
+
+// A worker's write may land after the route has passed to another worker. The messages of such a late
+// record were never acked, so the successor has had them from the source, and they must not be sent
+// again. Each holder therefore stores a fence when it has scanned the route, and marks its records
+// with the fence's term. A record beyond the fence with an earlier term is late.
+
+// termHeader holds the term of the holder that wrote a record. Replay records have none, and nor
+// have those of a release that stored no fences.
+const termHeader = "Shaper-Term"
+
+// fenceFormat is the version of a stored fence.
+const fenceFormat = 1
+
+// slowWrite is less than the time from a holder's last valid moment to its successor's first.
+const slowWrite = time.Second
+
+var errFenced = errors.New("another worker has taken the route")
+
+// fence is what a route's latest holder found when it took the route.
+type fence struct {
+	Format int `json:"format"`
+	// Term rises with each holder. It is the server's time in Unix nanoseconds, if that has risen.
+	Term int64 `json:"term"`
+	// Last is the last sequence of the stream that the holder's scan covered.
+	Last uint64 `json:"last"`
+}
+
+// isLate reports whether a former holder's record landed after the fence's holder had scanned. The
+// time is checked too, because a deposed leader may have given that holder too low a Last.
+func (f fence) isLate(m *store.Stored) bool {
+	term, err := strconv.ParseInt(m.Header.Get(termHeader), 10, 64)
+	return err == nil && term < f.Term && m.Sequence > f.Last && m.Time.UnixNano() > f.Term
+}
+
+func (s *Store) fenceSubject(routeID string) string {
+	return s.fences.Subject("state", "parked", routeID)
+}
+
+// loadFence returns the zero fence for a route that has none.
+func (s *Store) loadFence(ctx context.Context, routeID string) (f fence, err error) {
+	m, err := s.fences.Last(ctx, s.fenceSubject(routeID))
+	if m == nil || err != nil {
+		return f, err
+	}
+	if json.Unmarshal(m.Data, &f) != nil {
+		return fence{}, nil // With no fence, the worst that can happen is a repeat.
+	}
+	if f.Format > fenceFormat {
+		return f, fmt.Errorf("%s: %w", m.Subject, store.ErrNewerFormat)
+	}
+	return f, nil
+}
+
+// raiseFence stores the fence that follows previous, for a scan that began at the given time on the
+// server's clock and covered the stream up to last.
+func (s *Store) raiseFence(ctx context.Context, routeID string, previous fence, began time.Time, last uint64) error {
+	next := fence{Format: fenceFormat, Term: max(began.UnixNano(), previous.Term+1), Last: last}
+	data, _ := json.Marshal(next) // Numbers always encode.
+	ack := s.fences.Publish(ctx, []*nats.Msg{store.NewMsg(s.fenceSubject(routeID), data)})[0]
+	// A full store must not keep the route from draining it, and nothing can be parked there anyway.
+	if ack.Err != nil && !store.IsFull(ack.Err) {
+		return ack.Err
+	}
+	s.mu.Lock()
+	s.terms[routeID] = next.Term
+	s.mu.Unlock()
+	if ack.Err != nil || previous.Term == 0 {
+		return nil
+	}
+	_, err := s.fences.Purge(ctx, s.fenceSubject(routeID), ack.Sequence-1)
+	return err
+}
+
+// term returns this store's term for a route, or 0 if it has not scanned the route.
+func (s *Store) term(routeID string) int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.terms[routeID]
+}
+
+// isSuperseded reports whether a later holder has raised a fence, and so may discard as late what was
+// just written under term. It waits out any fault until ctx ends, and then reports true.
+func (s *Store) isSuperseded(ctx context.Context, routeID string, term int64) bool {
+	for {
+		f, err := s.loadFence(ctx, routeID)
+		if !store.IsTransient(err) {
+			return ctx.Err() != nil || f.Term > term
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package parking
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/shaper/shaper/internal/store"
+)
+
+// A server that loses power, or is restored from a copy, goes back: it gives out sequences a second
+// time, and records that were deleted return. Routes name records by sequence, so one route would
+// read or delete another's new record. The store prevents that by spending the lost sequences on
+// empty messages, and it repeats its latest deletions.
+
+const (
+	// mostSkipped bounds the sequences that are spent. A stream that is further back is a new one.
+	mostSkipped = 1 << 20
+	// keptDeletions is how many of the latest deletions are repeated after a reconnection.
+	keptDeletions = 1 << 13
+)
+
+// skipLostSequences moves the stream past every sequence that the store has heard of.
+func (s *Store) skipLostSequences(ctx context.Context) error {
+	s.skipping.Lock()
+	defer s.skipping.Unlock()
+	newest := s.newestSequence()
+	census, err := s.stream.Census(ctx, "")
+	if err != nil || census.Last >= newest {
+		return err
+	}
+	if newest-census.Last > mostSkipped {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.newest, s.deleted = census.Last, nil
+		return nil
+	}
+	subject := s.stream.Subject("parked", "skipped")
+	for last := census.Last; last < newest; {
+		msgs := make([]*nats.Msg, min(newest-last, 1024))
+		for i := range msgs {
+			msgs[i] = &nats.Msg{Subject: subject}
+		}
+		acks := s.stream.Publish(ctx, msgs)
+		if err := s.stream.Remove(ctx, subject); err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(acks, func(ack store.Ack) bool { return ack.Err != nil }); i >= 0 {
+			return acks[i].Err
+		}
+		last = acks[len(acks)-1].Sequence
+	}
+	return nil
+}
+
+// repair undoes what going back may have done. newest is what newestSequence gave before the stream
+// said that its last sequence is last.
+func (s *Store) repair(ctx context.Context, newest, last uint64) error {
+	wentBack, reconnects := last != 0 && last < newest, s.stream.Conn().Stats().Reconnects
+	if wentBack {
+		if err := s.skipLostSequences(ctx); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	var again []uint64
+	if wentBack || reconnects != s.reconnects {
+		again = slices.DeleteFunc(slices.Clone(s.deleted), func(record uint64) bool { return record > last })
+	}
+	s.newest, s.reconnects = max(s.newest, last), reconnects
+	s.mu.Unlock()
+	return s.stream.Delete(ctx, again)
+}
+
+func (s *Store) newestSequence() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.newest
+}
