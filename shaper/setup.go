@@ -140,6 +140,9 @@ func (w *Worker) jetStream(ctx context.Context) (jetstream.JetStream, error) {
 }
 
 func (s *site) open(ctx context.Context, cfg Config) (err error) {
+	if err := s.space.CheckSubjectsAtStart(ctx); err != nil {
+		return &SetupError{err}
+	}
 	journals, err := journal.Open(ctx, s.space)
 	if err != nil {
 		return err
@@ -260,8 +263,11 @@ func (w *Worker) warnOfRemoved(ctx context.Context, s *site, plans []*plan) {
 }
 
 // poll looks for replays, and for a clock that has stepped: each second, and when a command announces
-// a change.
+// a change. Meanwhile it keeps the reserve that makes room in a full store.
 func (w *Worker) poll(ctx context.Context, s *site) {
+	var reserve sync.WaitGroup
+	defer reserve.Wait()
+	reserve.Go(func() { s.space.KeepReserve(ctx) })
 	announced := make(chan struct{}, 1)
 	if sub, err := w.nc.Subscribe(s.space.Subject("control"), func(*nats.Msg) { signal(announced) }); err == nil {
 		defer func() { _ = sub.Unsubscribe() }()

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/natstest"
 )
@@ -30,7 +31,12 @@ func (r *rig) parkAll(w *worker) {
 // awaitNothingParked waits until NATS holds no parked message.
 func (r *rig) awaitNothingParked() {
 	r.t.Helper()
-	natstest.Until(r.t, "nothing is parked", func() bool { return r.held("SHAPER_PARKED").Msgs == 0 })
+	natstest.Until(r.t, "nothing is parked", func() bool {
+		stream, err := r.js.Stream(r.t.Context(), "SHAPER_PARKED")
+		must(r.t, err)
+		info, err := stream.Info(r.t.Context(), jetstream.WithSubjectFilter("shaper.parked.*.>"))
+		return err == nil && len(info.State.Subjects) == 0
+	})
 }
 
 // wantRising requires the numbers 1 to count in order. A crash may step back, and nothing may skip ahead.

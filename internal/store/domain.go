@@ -36,6 +36,16 @@ func (s Space) CheckSubjects(ctx context.Context, wait time.Duration) error {
 		ErrSharedSubjects, s.Namespace, s.Name("*"))
 }
 
+// CheckSubjectsAtStart is CheckSubjects for a worker that is about to create its streams. It delays
+// the start only where JetStream has a domain.
+func (s Space) CheckSubjectsAtStart(ctx context.Context) error {
+	var wait time.Duration
+	if account, err := s.JS.AccountInfo(ctx); err == nil && account.Domain != "" {
+		wait = 400 * time.Millisecond
+	}
+	return s.CheckSubjects(ctx, wait)
+}
+
 // moreStreamsThan publishes a message that every stream refuses, and counts the refusals.
 func (s Space) moreStreamsThan(ctx context.Context, count int, wait time.Duration) bool {
 	answers, err := s.Conn().SubscribeSync(s.Conn().NewInbox())

@@ -62,9 +62,16 @@ func (j *Journal) advance(sequence uint64, data []byte) {
 
 // Append stores entries in order. After an error, any number of the first ones may be stored, each
 // whole; they come before whatever is appended next.
+//
+// With no entries, Append only checks for ErrReset and ErrFenced. An idle writer does that now and
+// then, so that what NATS has lost is stored again before a crash can lose it for good.
 func (j *Journal) Append(ctx context.Context, entries []Entry) error {
 	if j.fenced {
 		return ErrFenced
+	}
+	if len(entries) == 0 {
+		_, err := j.catchUp(ctx)
+		return err
 	}
 	room := j.stream.Room() - recordOverhead
 	for len(entries) > 0 {
@@ -112,17 +119,6 @@ func (j *Journal) write(ctx context.Context, r record) error {
 		j.cut.next, j.cut.size = j.last, j.Size()-int64(len(data))
 	}
 	return nil
-}
-
-// Check returns the ErrReset or ErrFenced that the next Append would, and writes nothing. A writer
-// with nothing to append calls it now and then, so that what NATS has lost is stored again before a
-// crash can lose it for good.
-func (j *Journal) Check(ctx context.Context) error {
-	if j.fenced {
-		return ErrFenced
-	}
-	_, err := j.catchUp(ctx)
-	return err
 }
 
 // catchUp asks the leader for the log's last record, and goes on from there unless it is a later

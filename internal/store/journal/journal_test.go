@@ -236,9 +236,9 @@ func TestAJournalThatWentBackIsReportedAndGoesOn(t *testing.T) {
 		}
 		goBack := srv.Copy()
 		must(t, j.Append(ctx, set("b", "2")))
-		must(t, j.Check(ctx))
+		must(t, j.Append(ctx, nil))
 		goBack()
-		if err := j.Check(ctx); !errors.Is(err, ErrReset) {
+		if err := j.Append(ctx, nil); !errors.Is(err, ErrReset) {
 			t.Fatalf("after a record of the %s writer: got %v", lastWriter, err)
 		}
 		must(t, j.Append(ctx, set("c", "3")))
