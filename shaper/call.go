@@ -126,7 +126,7 @@ func (r *runner) answered(c *Call, now schedule.Instant) {
 		r.totals.Throttled++
 	default:
 	}
-	if r.plan.results != nil && a.Status != 0 {
+	if r.wantsResults() && a.Status != 0 {
 		reply := &schedule.Reply{Status: a.Status, Body: a.Body}
 		for it := c.call.First; it != nil; it = it.Next() {
 			it.Reply = reply

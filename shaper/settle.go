@@ -86,7 +86,7 @@ func (r *runner) storeLetters() {
 }
 
 func (r *runner) announce(it *schedule.Item) {
-	if r.plan.results == nil {
+	if !r.wantsResults() {
 		r.settle(it)
 	} else {
 		r.results.waiting = append(r.results.waiting, it)
@@ -100,11 +100,12 @@ func (r *runner) publishResults() {
 	}
 	var err error
 	r.background(func() {
+		r.tellReader(group)
+		if subject == nil {
+			return
+		}
 		var msgs []*nats.Msg
 		for _, it := range group {
-			if subject == nil {
-				break // a reload has taken the results away
-			}
 			m := result(it)
 			var bad error
 			if m.Subject, bad = subject.Render(&it.Message); bad != nil {

@@ -36,6 +36,9 @@ type Source interface {
 
 // Reader is an open Source. Read is called from one goroutine. The other methods are called from
 // any, and only Close may block.
+//
+// A Reader that also has the method Results([]message.Result) is told what became of each message,
+// before that message is settled. That method may block, and must not keep its argument.
 type Reader interface {
 	// Read waits for messages and appends them to buf, each once and in order of Sequence. It may
 	// return another array, and keep an empty buf for its own use. The
