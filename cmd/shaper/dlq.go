@@ -36,7 +36,6 @@ type letterJob struct {
 
 	cmd   *cobra.Command
 	file  *config.File
-	space store.Space
 	store *deadletter.Store
 	// numbered says that the letters were named by sequence.
 	numbered bool
@@ -49,6 +48,7 @@ func withLetters(cmd *cobra.Command, do func(context.Context, letterJob) error) 
 	flags.String("route", "", "only letters of this `route`")
 	flags.String("reason", "", "only letters with this `reason`: "+strings.Join(reasonNames(), ", "))
 	flags.String("key", "", "only letters with exactly this `key`")
+	flags.String("detail", "", "only letters whose detail contains this `text`, in any letter case")
 	flags.String("since", "", "only letters stored since a `time`: 2h, 2026-05-01 or 2026-05-01T09:30:00Z")
 	addJSONFlag(cmd)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("route", completeRouteFlag))
@@ -64,13 +64,15 @@ func withLetters(cmd *cobra.Command, do func(context.Context, letterJob) error) 
 		}
 		daemon.TuneGC()
 		return withSpace(cmd, file, func(ctx context.Context, space store.Space) (err error) {
-			job := letterJob{cmd: cmd, file: file, space: space, store: deadletter.Look(space), numbered: len(args) > 0}
+			job := letterJob{cmd: cmd, file: file, store: deadletter.Look(space), numbered: len(args) > 0}
 			if cmd.Flag("route").Changed {
-				if filter.Route, err = job.routeName(ctx, cmd.Flag("route").Value.String()); err != nil {
+				filter.Route, err = job.routeName(ctx, cmd.Flag("route").Value.String())
+				if err != nil {
 					return err
 				}
 			}
-			if job.Selection, err = job.store.Select(ctx, filter); err != nil {
+			job.Selection, err = job.store.Select(ctx, filter)
+			if err != nil {
 				return err
 			}
 			return do(ctx, job)
@@ -120,6 +122,12 @@ func letterFilter(cmd *cobra.Command, args []string) (filter deadletter.Filter, 
 	}
 	if flag := cmd.Flag("key"); flag.Changed {
 		filter.Key = new(flag.Value.String())
+	}
+	if flag := cmd.Flag("detail"); flag.Changed {
+		filter.Detail = flag.Value.String()
+		if filter.Detail == "" {
+			return filter, wrongCall("--detail is empty, which every letter would match; give some text, or leave it out")
+		}
 	}
 	if flag := cmd.Flag("since"); flag.Changed {
 		filter.Since, err = parseSince(flag.Value.String(), time.Now())

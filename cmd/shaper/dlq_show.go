@@ -63,10 +63,19 @@ Bytes that are not plain text are escaped; --json and --raw give them exactly.`,
   shaper dlq show 42 --raw > body.json`,
 	}
 	limit := cmd.Flags().UintP("limit", "n", 1, "how many of the newest to show; 0 is all")
-	raw := cmd.Flags().Bool("raw", false, "write only the bodies, byte for byte")
+	raw := cmd.Flags().Bool("raw", false, "write only the body of one letter, byte for byte")
 	withLetters(cmd, func(ctx context.Context, job letterJob) error {
 		if err := job.keepNewest(ctx, *limit); err != nil {
 			return err
+		}
+		if *raw {
+			count, err := job.Count(ctx)
+			if err != nil {
+				return err
+			}
+			if count > 1 {
+				return wrongCall("--raw writes one body, and %s would run together; choose one letter, or use --json", term.Count(count))
+			}
 		}
 		show := job.printWhole
 		if wantsJSON(cmd) {

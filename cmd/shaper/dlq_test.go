@@ -2,8 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"io"
+	"runtime"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/shaper/shaper/internal/store/deadletter"
+	"github.com/shaper/shaper/message"
 )
 
 func TestParseSince(t *testing.T) {
@@ -33,5 +39,25 @@ func TestExactTextKeepsBytesThatAreNotUTF8(t *testing.T) {
 	got, err := json.Marshal([]exactText{"é\x1b", "\xff\x00"})
 	if err != nil || string(got) != `["é\u001b",{"base64":"/wA="}]` {
 		t.Fatalf("got %s, %v", got, err)
+	}
+}
+
+func TestMendBody(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS == "windows" {
+		t.Skip("the commands are for a POSIX shell")
+	}
+	for _, c := range []struct{ command, body, fault string }{
+		{command: "tr a-z A-Z", body: "OLD"},
+		{command: `printf %s "$SHAPER_LETTER $SHAPER_LETTER_KEY"`, body: "7 $(exit 1)\uFFFD"},
+		{command: "echo half; exit 3", body: "old", fault: "exit status 3"},
+		{command: "true", body: "old", fault: "wrote nothing"},
+		{command: "no-such-program", body: "old", fault: errCannotExec.Error()},
+	} {
+		k := &deadletter.Kept{Sequence: 7, Letter: deadletter.Letter{Message: &message.Message{Key: "$(exit 1)\x00", Body: []byte("old")}}}
+		err := mendBody(t.Context(), c.command, io.Discard, k)
+		if string(k.Message.Body) != c.body || (err == nil) != (c.fault == "") || err != nil && !strings.Contains(err.Error(), c.fault) {
+			t.Errorf("%s gave %q, %v", c.command, k.Message.Body, err)
+		}
 	}
 }

@@ -166,9 +166,10 @@ type response struct {
 		Metadata map[string]string `json:"metadata"`
 		Replicas int               `json:"num_replicas"`
 	} `json:"config"`
-	State jetstream.StreamState `json:"state"`
-	Total int                   `json:"total"`
-	Now   time.Time             `json:"ts"`
+	State   jetstream.StreamState `json:"state"`
+	Total   int                   `json:"total"`
+	Now     time.Time             `json:"ts"`
+	Created time.Time             `json:"created"`
 }
 
 func (r *response) decode(answer *nats.Msg) error {

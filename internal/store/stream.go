@@ -178,6 +178,8 @@ type Census struct {
 	Gaps int
 	// Replicas is the number of copies that the stream has, or 0 if the stream is missing.
 	Replicas int
+	// Created is when the stream was created.
+	Created time.Time
 	// Now is the time on the leader's clock.
 	Now time.Time
 }
@@ -198,7 +200,7 @@ func (s Stream) Census(ctx context.Context, filter string) (Census, error) {
 		before := len(census.Subjects)
 		maps.Copy(census.Subjects, r.State.Subjects)
 		census.First, census.Last, census.Now = r.State.FirstSeq, r.State.LastSeq, r.Now
-		census.Gaps, census.Replicas = r.State.NumDeleted, r.Config.Replicas
+		census.Gaps, census.Replicas, census.Created = r.State.NumDeleted, r.Config.Replicas, r.Created
 		if len(census.Subjects) >= r.Total || len(census.Subjects) == before {
 			return census, nil
 		}

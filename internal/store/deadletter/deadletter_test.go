@@ -35,7 +35,7 @@ func letters(count, size int) []Letter {
 	list := make([]Letter, count)
 	for i := range list {
 		route := []string{"sms", "mail"}[i%2]
-		list[i] = Letter{Route: route, RouteID: route + "-id", Reason: message.Reasons[i%3], Detail: "why", Message: &message.Message{
+		list[i] = Letter{Route: route, RouteID: route + "-id", Reason: message.Reasons[i%3], Detail: []string{"why", "100% Bad Number"}[i/45%2], Message: &message.Message{
 			Subject: fmt.Sprint("jobs.", i), Key: fmt.Sprint("k", i%5), Body: bytes.Repeat([]byte{byte(i)}, size),
 			Sequence: uint64(i), Published: time.Now().UTC().Round(0), Attempts: 2,
 		}}
@@ -196,14 +196,14 @@ func TestAReplayKeepsTheIDWheneverTheCallMayHaveActed(t *testing.T) {
 		reason, detail, attempts string
 		keep                     bool
 	}{
-		{1, "rejected", "400 Bad Request", "1", false},
-		{1, "rejected", "422", "0", false},
-		{1, "rejected", "400 Bad Request", "2", true},
-		{1, "rejected", "409 Conflict", "1", true},
-		{1, "rejected", "500 Internal Server Error", "1", true},
-		{1, "rejected", "no answer within 30s", "1", true},
-		{1, "expired", "404 Not Found", "1", true},
-		{2, "rejected", "400 Bad Request", "1", true}, // The fixture says to keep it.
+		{1, "rejected", "HTTP 400 Bad Request: no", "0", false},
+		{1, "rejected", "HTTP 422", "0", false},
+		{1, "rejected", "HTTP 400 Bad Request", "1", true},
+		{1, "rejected", "HTTP 409 Conflict", "0", true},
+		{1, "rejected", "HTTP 500 Internal Server Error", "0", true},
+		{1, "rejected", "it timed out", "0", true},
+		{1, "expired", "HTTP 404 Not Found", "0", true},
+		{2, "rejected", "HTTP 400 Bad Request", "0", true}, // The fixture says to keep it.
 	} {
 		headers, err := os.ReadFile(fmt.Sprintf("testdata/letter.v%d.json", c.format))
 		m := &store.Stored{}
@@ -211,8 +211,82 @@ func TestAReplayKeepsTheIDWheneverTheCallMayHaveActed(t *testing.T) {
 		m.Header.Set(reasonHeader, c.reason)
 		m.Header.Set(detailHeader, c.detail)
 		m.Header.Set(attemptsHeader, c.attempts)
-		if kept := decode(m).again(time.Now()).Replay.ID != ""; kept != c.keep {
+		if kept := decode(m).replayed(time.Now()).Replay.ID != ""; kept != c.keep {
 			t.Errorf("%+v: the key was kept: %v", c, kept)
+		}
+	}
+}
+
+func TestAServerMayCapTheDuplicateWindow(t *testing.T) {
+	t.Parallel()
+	s := open(t, Limits{}, func(o *server.Options) { o.JetStreamLimits.Duplicates = time.Minute })
+	natstest.Must(t, s.Put(t.Context(), letters(1, 1<<20))...)
+	s, err := Open(t.Context(), s.letters.Space, Limits{MaxAge: 30 * time.Second})
+	if natstest.Must(t, err); config(t, s).Duplicates != 30*time.Second {
+		t.Fatalf("got %+v", config(t, s))
+	}
+}
+
+func TestLargeLettersAreReadThroughALeafLink(t *testing.T) {
+	t.Parallel()
+	hub, leaf := natstest.StartHubAndLeaf(t)
+	_, js := hub.Connect()
+	s, err := Open(t.Context(), store.NewSpace(js, "", 0), Limits{})
+	natstest.Must(t, err)
+	natstest.Must(t, s.Put(t.Context(), letters(3, 850_000))...)
+	nc, _ := leaf.Connect()
+	js, err = store.JetStream(nc, "hub")
+	natstest.Must(t, err)
+	natstest.Until(t, "the hub to answer", func() bool {
+		_, err := js.AccountInfo(t.Context())
+		return err == nil
+	})
+	far := Look(store.NewSpace(js, "", 0))
+	newest := choose(t, far, Filter{Since: time.Now().Add(-time.Hour)})
+	natstest.Must(t, newest.Newest(t.Context(), 2))
+	if got := sequences(t, newest); !slices.Equal(got, []uint64{2, 3}) {
+		t.Fatalf("listed %v", got)
+	}
+	if moved, err := replay(t.Context(), t, choose(t, far, Filter{})); err != nil || moved != 3 || len(replayed(t, far)) != 3 {
+		t.Fatalf("moved %d: %v", moved, err)
+	}
+}
+
+func TestATallyFollowsWhatIsStored(t *testing.T) {
+	t.Parallel()
+	s, ctx := open(t, Limits{}), t.Context()
+	tally := s.NewTally()
+	purge := func(filter Filter) func() {
+		return func() {
+			_, err := choose(t, s, filter).Purge(ctx)
+			natstest.Must(t, err)
+		}
+	}
+	put := func() { natstest.Must(t, s.Put(ctx, letters(30, 1))...) }
+	put()
+	if got, err := tally.Update(ctx, 0); err != nil || got["sms"].Total != 15 || got["sms"].Uncounted != 15 {
+		t.Fatalf("with no time to read: %+v, %v", got, err)
+	}
+	for step, changes := range [][]func(){
+		{}, {put}, {purge(Filter{Sequences: []uint64{1, 2}})}, {purge(Filter{Reason: message.Reasons[1]}), put},
+		{purge(Filter{Route: "mail"})}, {func() { natstest.Must(t, s.letters.JS.DeleteStream(ctx, "SHAPER_DEAD")) }, put}, {purge(Filter{})},
+	} {
+		for _, change := range changes {
+			change()
+		}
+		want := map[string]Count{}
+		natstest.Must(t, choose(t, s, Filter{}).Each(ctx, func(k *Kept) error {
+			count := want[k.Route]
+			count.Total++
+			if count.ByReason == nil {
+				count.ByReason = map[message.Reason]uint64{}
+			}
+			count.ByReason[k.Reason]++
+			want[k.Route] = count
+			return nil
+		}))
+		if got, err := tally.Update(ctx, natstest.Patience); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("step %d: got %+v, want %+v: %v", step, got, want, err)
 		}
 	}
 }

@@ -44,7 +44,7 @@ const (
 	idHeader        = "Shaper-Id"
 	// keepIDHeader holds Letter.KeepID. Letters of format 1 lack it.
 	keepIDHeader = "Shaper-Keep-Id"
-	// digestHeader stands for a key that was cut short.
+	// digestHeader holds the SHA-256 of a key that was cut short, so that the key can still be matched.
 	digestHeader = "Shaper-Key-Sha256"
 	// restHeader lists the parts that hold what did not fit: the subject, the message's own headers
 	// and the end of the body.
@@ -94,7 +94,8 @@ func (l Letter) header(header nats.Header, subject string, longest int) nats.Hea
 		header[name] = slices.Clip(values[len(values)-1:])
 	}
 	key, whole := escape(m.Key, longest)
-	if set(keyHeader, key); !whole {
+	set(keyHeader, key)
+	if !whole {
 		set(digestHeader, digest(m.Key))
 	}
 	detail, _ := escape(l.Detail, longest)
@@ -114,12 +115,12 @@ func (l Letter) header(header nats.Header, subject string, longest int) nats.Hea
 // escape makes text a header value of about longest bytes at most, and says whether it is whole.
 func escape(text string, longest int) (value string, whole bool) {
 	if len(text) <= longest {
-		if value = natsmsg.Escape(text); len(value) <= longest {
+		if value := natsmsg.Escape(text); len(value) <= longest {
 			return value, true
 		}
 	}
 	for cut := min(len(text), longest); ; cut /= 2 {
-		if value = natsmsg.Escape(text[:cut] + "…"); len(value) <= longest+len("…") {
+		if value := natsmsg.Escape(text[:cut] + "…"); len(value) <= longest+len("…") {
 			return value, false
 		}
 	}
@@ -148,7 +149,7 @@ type Kept struct {
 // Partial reports whether the message lacks something until Complete is called.
 func (k *Kept) Partial() bool { return k.rest != nil }
 
-// decode takes any message, so that one which shaper did not write can still be seen and purged.
+// decode never fails, so that a message that shaper did not write can still be seen and purged.
 func decode(m *store.Stored) *Kept {
 	h := m.Header
 	k := &Kept{Sequence: m.Sequence, Time: m.Time, ID: h.Get(idHeader), Letter: Letter{
@@ -166,16 +167,18 @@ func decode(m *store.Stored) *Kept {
 	k.Message.Published, _ = time.Parse(time.RFC3339Nano, h.Get(publishedHeader))
 	k.Message.Attempts, _ = strconv.Atoi(h.Get(attemptsHeader))
 	k.rest = parts(m)
-	var err error
-	if k.KeepID, err = strconv.ParseBool(h.Get(keepIDHeader)); err != nil {
-		k.KeepID = k.Message.Attempts > 1 || !definiteRefusal.MatchString(k.Detail)
+	keep, err := strconv.ParseBool(h.Get(keepIDHeader))
+	if err != nil {
+		// A letter of format 1 does not say. An attempt that it used is an earlier call that may have acted.
+		keep = k.Message.Attempts > 0 || !definiteRefusal.MatchString(k.Detail)
 	}
+	k.KeepID = keep
 	return k
 }
 
 // definiteRefusal matches the detail of an HTTP status that says that the receiver did not act. That
 // is any 4xx but 408 and 409, which APIs also give while an earlier call with the key is running.
-var definiteRefusal = regexp.MustCompile(`^4(0[0-7]|[1-9]\d)\b`)
+var definiteRefusal = regexp.MustCompile(`^HTTP 4(0[0-7]|[1-9]\d)\b`)
 
 // parts returns the sequences of a letter's rest.
 func parts(m *store.Stored) (sequences []uint64) {

@@ -23,22 +23,19 @@ const (
 	// safeGap is more than workers can store between two requests.
 	safeGap = 128 << 20
 	// refuseAll is a max_msg_size that no letter meets.
-	refuseAll       = 1
-	duplicateWindow = 2 * time.Minute
+	refuseAll = 1
 )
 
 // fit creates or updates a stream, and returns it with the limits that it got. NATS reserves a
 // stream's max_bytes, so where there is less room than that, the size is halved until it fits.
 func fit(ctx context.Context, stream store.Stream, limits Limits) (store.Stream, error) {
-	stream.Config.MaxAge, stream.Config.Duplicates = limits.MaxAge, duplicateWindow
-	if limits.MaxAge > 0 {
-		stream.Config.Duplicates = min(limits.MaxAge, duplicateWindow)
-	}
-	for stream.Config.MaxBytes = limits.MaxBytes; ; stream.Config.MaxBytes /= 2 {
+	stream.Config.MaxAge, stream.Config.MaxBytes = limits.MaxAge, limits.MaxBytes
+	for {
 		err := apply(ctx, stream)
 		if !store.IsTooLarge(err) || stream.Config.MaxBytes < store.LeastMaxBytes {
 			return stream, err
 		}
+		stream.Config.MaxBytes /= 2
 	}
 }
 
@@ -54,11 +51,14 @@ func apply(ctx context.Context, stream store.Stream) error {
 	info := handle.CachedInfo()
 	update := func(change func(*jetstream.StreamConfig)) error {
 		cfg := info.Config
+		// Given no duplicate window, the server picks the longest that max_age and its own limit allow.
+		cfg.Duplicates = 0
 		change(&cfg)
-		if handle, err = stream.JS.UpdateStream(ctx, cfg); err != nil {
+		updated, err := stream.JS.UpdateStream(ctx, cfg)
+		if err != nil {
 			return fmt.Errorf("setting the limits of stream %s: %w", cfg.Name, err)
 		}
-		info = handle.CachedInfo()
+		info = updated.CachedInfo()
 		return nil
 	}
 	switch have := info.Config; {
@@ -69,18 +69,19 @@ func apply(ctx context.Context, stream store.Stream) error {
 	case have.MaxBytes > 0 && have.MaxBytes < want.MaxBytes:
 		err = update(func(cfg *jetstream.StreamConfig) { cfg.MaxBytes = stream.Config.MaxBytes })
 	}
-	// A max_bytes below what is stored would delete letters, so the stream is held still to be measured.
+	// A max_bytes below what is stored would delete letters, so the stream refuses new letters while it
+	// is measured.
 	if err == nil && info.Config.MaxBytes != want.MaxBytes && want.MaxBytes-int64(info.State.Bytes) < safeGap {
 		err = update(func(cfg *jetstream.StreamConfig) { cfg.MaxMsgSize = refuseAll })
 	}
 	if err != nil {
 		return err
 	}
-	// A stream that is held still must be let go, even by a worker that is stopping.
+	// The stream must take letters again, even if this worker is stopping.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
 	return update(func(cfg *jetstream.StreamConfig) {
 		cfg.MaxBytes = max(want.MaxBytes, int64(info.State.Bytes))
-		cfg.MaxAge, cfg.Duplicates, cfg.MaxMsgSize = want.MaxAge, want.Duplicates, -1
+		cfg.MaxAge, cfg.MaxMsgSize = want.MaxAge, -1
 	})
 }

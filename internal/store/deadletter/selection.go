@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/shaper/shaper/internal/natsmsg"
@@ -16,6 +17,8 @@ type Filter struct {
 	Route  string
 	Reason message.Reason
 	Key    *string
+	// Detail is text that the letter's detail contains, in any letter case.
+	Detail string
 	// Since is the earliest time of storing.
 	Since     time.Time
 	Sequences []uint64
@@ -37,19 +40,22 @@ type Selection struct {
 	made      time.Time
 }
 
-// Select fixes the letters that exist now and meet the filter.
+// Select chooses the letters that exist now and meet the filter. It reads none of them yet.
 func (s *Store) Select(ctx context.Context, filter Filter) (*Selection, error) {
 	route := cmp.Or(filter.Route, "*")
 	filter.Sequences = slices.Compact(slices.Sorted(slices.Values(filter.Sequences)))
+	filter.Detail = strings.ToLower(filter.Detail)
 	sel := &Selection{store: s, filter: filter, subject: s.subject(route), made: time.Now()}
 	if filter.Key != nil {
 		sel.keyDigest = digest(*filter.Key)
 	}
 	var err error
-	if sel.letters, err = s.letters.Census(ctx, sel.subject); err != nil {
+	sel.letters, err = s.letters.Census(ctx, sel.subject)
+	if err != nil {
 		return nil, err
 	}
-	if sel.rests, err = s.rests.Census(ctx, s.restSubject(route, "*")); err != nil {
+	sel.rests, err = s.rests.Census(ctx, s.restSubject(route, "*"))
+	if err != nil {
 		return nil, err
 	}
 	sel.from = sel.letters.First
@@ -69,7 +75,7 @@ func (s *Store) Select(ctx context.Context, filter Filter) (*Selection, error) {
 	return sel, nil
 }
 
-// Most returns a number that the selection, and what Progress is told, does not exceed.
+// Most returns an upper bound on the number of letters, and on what Progress is told.
 func (sel *Selection) Most() uint64 {
 	if sel.filter.Sequences != nil {
 		return uint64(len(sel.filter.Sequences))
@@ -88,14 +94,15 @@ func (sel *Selection) fromStart() bool {
 
 // WholeRoutes reports whether the selection is all the letters of its routes, so that Most is exact.
 func (sel *Selection) WholeRoutes() bool {
-	return sel.fromStart() && sel.filter.Reason == "" && sel.filter.Key == nil
+	return sel.fromStart() && sel.filter.Reason == "" && sel.filter.Key == nil && sel.filter.Detail == ""
 }
 
 func (sel *Selection) matches(m *store.Stored) bool {
 	f := sel.filter
 	switch {
 	case m.Sequence < sel.from, m.Sequence > sel.letters.Last, f.Route != "" && m.Subject != sel.subject,
-		f.Reason != "" && m.Header.Get(reasonHeader) != string(f.Reason):
+		f.Reason != "" && m.Header.Get(reasonHeader) != string(f.Reason),
+		f.Detail != "" && !strings.Contains(strings.ToLower(natsmsg.Unescape(m.Header.Get(detailHeader))), f.Detail):
 		return false
 	case f.Key == nil:
 		return true
@@ -180,7 +187,8 @@ func (sel *Selection) Newest(ctx context.Context, n uint64) error {
 		}
 	}
 	for stretch := n; uint64(len(newest)) < n && part.letters.Last >= sel.from; stretch *= 2 {
-		if part.from = sel.from; sel.filter.Sequences == nil && part.letters.Last-sel.from >= stretch {
+		part.from = sel.from
+		if sel.filter.Sequences == nil && part.letters.Last-sel.from >= stretch {
 			part.from = part.letters.Last - stretch + 1
 		}
 		var found []uint64

@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,8 +21,7 @@ import (
 )
 
 func replay(ctx context.Context, t testing.TB, sel *Selection) (uint64, error) {
-	return sel.Replay(ctx, parking.Look(sel.store.letters.Space),
-		func(k *Kept) (string, error) { return k.RouteID, nil }, func(err error) { t.Error(err) })
+	return sel.Replay(ctx, Replay{RouteID: func(k *Kept) (string, error) { return k.RouteID, nil }, Left: func(err error) { t.Error(err) }})
 }
 
 // replayed returns what waits for both routes, by sequence.
@@ -51,6 +52,7 @@ func TestFiltersChooseTheSameLettersForEveryUse(t *testing.T) {
 		"route":     {filter: Filter{Route: "mail"}, match: func(i int) bool { return i%2 == 1 }},
 		"reason":    {filter: Filter{Reason: message.ReasonOverflow}, match: func(i int) bool { return i%3 == 0 }},
 		"three":     {filter: Filter{Route: "sms", Reason: message.ReasonOverflow, Key: new("k0")}, match: func(i int) bool { return i%30 == 0 }},
+		"detail":    {filter: Filter{Detail: "% bad n"}, match: func(i int) bool { return i >= 45 }},
 		"none":      {filter: Filter{Key: new("")}, match: func(int) bool { return false }},
 		"since":     {filter: Filter{Route: "sms"}, since: 41, match: func(i int) bool { return i >= 40 && i%2 == 0 }},
 		"sequences": {filter: Filter{Route: "sms", Sequences: []uint64{9, 3, 4, 3, 91, 500}}, match: func(i int) bool { return i == 2 || i == 8 }},
@@ -146,12 +148,12 @@ func TestAnInterruptedReplayLosesAndRepeatsNothing(t *testing.T) {
 	natstest.Must(t, s.Put(t.Context(), letters(count, 5000))...)
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
-	first, err := choose(t, s, Filter{}).Replay(ctx, parking.Look(s.letters.Space), func(k *Kept) (string, error) {
+	first, err := choose(t, s, Filter{}).Replay(ctx, Replay{RouteID: func(k *Kept) (string, error) {
 		if k.Sequence == 100 {
 			interrupt()
 		}
 		return k.RouteID, nil
-	}, nil)
+	}})
 	if !errors.Is(err, context.Canceled) || first < 100 || first == count {
 		t.Fatalf("moved %d: %v", first, err)
 	}
@@ -171,17 +173,67 @@ func TestAReplayDeletesOnlyWhatFoundRoomAndARoute(t *testing.T) {
 	_, err := parked.Ensure(ctx)
 	natstest.Must(t, err)
 	left := 0
-	moved, err := choose(t, s, Filter{}).Replay(ctx, parking.Look(s.letters.Space), func(k *Kept) (string, error) {
+	moved, err := choose(t, s, Filter{}).Replay(ctx, Replay{RouteID: func(k *Kept) (string, error) {
 		if k.Route == "mail" {
 			return "", errors.New("no such route")
 		}
 		return k.RouteID, nil
-	}, func(error) { left++ })
+	}, Left: func(error) { left++ }})
 	all := sequences(t, choose(t, s, Filter{}))
 	for _, m := range replayed(t, s) {
 		all = append(all, m.Sequence)
 	}
 	if slices.Sort(all); !store.IsFull(err) || moved == 0 || left != 200 || len(all) != 400 || len(slices.Compact(all)) != 400 {
 		t.Fatalf("moved %d, left %d, and %d exist: %v", moved, left, len(all), err)
+	}
+}
+
+func TestTwoReplaysAtOnceMoveEachLetterOnce(t *testing.T) {
+	t.Parallel()
+	const count = 2000
+	s := open(t, Limits{})
+	natstest.Must(t, s.Put(t.Context(), letters(count, 3000))...)
+	var moved atomic.Uint64
+	var group sync.WaitGroup
+	for _, sel := range []*Selection{choose(t, s, Filter{}), choose(t, s, Filter{Route: "sms"}), choose(t, s, Filter{})} {
+		group.Go(func() {
+			n, err := replay(t.Context(), t, sel)
+			if moved.Add(n); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	if group.Wait(); moved.Load() != count || len(replayed(t, s)) != count {
+		t.Fatalf("moved %d, and %d arrived", moved.Load(), len(replayed(t, s)))
+	}
+}
+
+func TestAReplayFinishesOneThatWasKilled(t *testing.T) {
+	t.Parallel()
+	s, ctx := open(t, Limits{}), t.Context()
+	natstest.Must(t, s.Put(ctx, letters(10, 1))...)
+	// The killed replay parks letters 1 and 2 and deletes neither. A worker then finishes letter 1.
+	killed, worker := parking.Look(s.letters.Space), parking.Look(s.letters.Space)
+	lock, _, err := killed.LockReplays(ctx, nil)
+	natstest.Must(t, err)
+	natstest.Must(t, choose(t, s, Filter{Sequences: []uint64{1, 2}}).Each(ctx, func(k *Kept) error {
+		_, err := killed.WriteReplay(ctx, k.RouteID, []*message.Message{k.replayed(time.Now())})
+		return err
+	}), lock.Unlock(ctx, false))
+	var finished []uint64
+	natstest.Must(t, worker.ScanReplays(ctx, "sms-id", 0, func(record uint64, _ []message.Message) { finished = append(finished, record) }))
+	natstest.Must(t, worker.Delete(ctx, finished))
+
+	moved, err := replay(ctx, t, choose(t, s, Filter{}))
+	var got []uint64
+	for _, m := range replayed(t, s) {
+		got = append(got, m.Sequence)
+	}
+	if natstest.Must(t, err); moved != 8 || !slices.Equal(got, []uint64{2, 3, 4, 5, 6, 7, 8, 9, 10}) || choose(t, s, Filter{}).Most() > 0 {
+		t.Fatalf("moved %d, and %v wait", moved, got)
+	}
+	census, err := s.letters.ParkedStream().Census(ctx, "shaper.parked.*")
+	if natstest.Must(t, err); len(census.Subjects) > 0 {
+		t.Fatalf("left: %v", census.Subjects)
 	}
 }

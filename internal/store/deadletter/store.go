@@ -1,5 +1,13 @@
 // Package deadletter keeps the messages that could not be delivered, and finds, replays and purges
-// them.
+// them. Workers start at [Open] and [Store.Put], and commands at [Look] and [Store.Select].
+//
+// The package guarantees that:
+//
+//   - A message of any size can be stored. What does not fit beside a letter's headers is its "rest",
+//     which goes to a second stream.
+//   - No limit deletes a letter but max_age. A full stream refuses new letters.
+//   - A letter is deleted by a replay only once its route has it, and it is replayed once.
+//   - A purge or replay never touches a letter that arrived after its Select.
 package deadletter
 
 import (
@@ -14,6 +22,8 @@ import (
 	"github.com/shaper/shaper/internal/store"
 )
 
+// version is that of both streams, and of a rest. A letter with a Shaper-Keep-Id header is of format 2,
+// but needs no new version, because an earlier release can read it.
 const version = 1
 
 // Store holds the dead letters of a namespace.
@@ -23,13 +33,13 @@ type Store struct {
 	rests store.Stream
 }
 
-// Look returns the store without creating or changing anything. It is not for Put.
+// Look returns the store without creating or changing anything. Put needs a store from Open.
 func Look(space store.Space) *Store {
 	s := &Store{
 		letters: space.Stream("dead", "shaper: dead letters", version),
 		rests:   space.Stream("dead_rest", "shaper: what did not fit in the largest dead letters", version),
 	}
-	s.rests.Unique = true
+	s.letters.Large, s.rests.Unique = true, true
 	return s
 }
 
@@ -38,7 +48,8 @@ func Open(ctx context.Context, space store.Space, limits Limits) (*Store, error)
 	s := Look(space)
 	limits.MaxBytes = cmp.Or(limits.MaxBytes, defaultMaxBytes)
 	var err error
-	if s.letters, err = fit(ctx, s.letters, limits); err != nil {
+	s.letters, err = fit(ctx, s.letters, limits)
+	if err != nil {
 		return nil, err
 	}
 	s.rests.Config.MaxBytes = max(s.letters.Config.MaxBytes/8, 2*space.Conn().MaxPayload())
@@ -66,8 +77,9 @@ func (s *Store) restSubject(route, token string) string {
 	return s.rests.Subject("dead_rest", route, token)
 }
 
-// Put stores letters in order. It returns nil if all are stored, or else an error for each, which
-// is nil for those that are. For lack of room, store.IsFull holds. A letter may be put again.
+// Put stores letters in order. It returns nil if all are stored. Otherwise it returns one error for
+// each letter, which is nil for a letter that is stored; store.IsFull holds for one that found no
+// room. A letter that is put again within the stream's duplicate window is stored once.
 func (s *Store) Put(ctx context.Context, letters []Letter) []error {
 	var errs []error
 	fail := func(i int, err error) {
@@ -97,8 +109,9 @@ func (s *Store) Put(ctx context.Context, letters []Letter) []error {
 		if ack.Err == nil {
 			continue
 		}
-		if fail(indexes[n], ack.Err); !ack.Unsure {
-			_ = s.rests.Delete(ctx, rests[indexes[n]]) // Or else the next full purge or replay does.
+		fail(indexes[n], ack.Err)
+		if !ack.Unsure {
+			_ = s.rests.Delete(ctx, rests[indexes[n]]) // If this fails, the next full purge or replay removes them.
 		}
 	}
 	return errs
