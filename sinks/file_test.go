@@ -9,6 +9,7 @@ import (
 
 	"github.com/shaper/shaper/internal/capture"
 	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/sinks/internal/sinktest"
 )
 
 func readLines(t *testing.T, path string) [][]byte {
@@ -26,16 +27,16 @@ func TestFileIsSharedWithoutTornLines(t *testing.T) {
 	if err := os.WriteFile(path, []byte(`{"torn`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	routes := []*rig{open(t, File{path}, nil), open(t, File{path}, nil)}
+	routes := []*sinktest.Rig{sinktest.Open(t, File{path}, nil), sinktest.Open(t, File{path}, nil)}
 	body := strings.Repeat("\xff", 20_000)
 	for i := range 200 {
-		routes[i%2].start(routes[i%2].message("jobs.a", body))
+		routes[i%2].Start(routes[i%2].Message("jobs.a", body))
 	}
 	for i := range 200 {
-		expect(t, routes[i%2].next().Answer, shaper.Delivered, "")
+		sinktest.Expect(t, routes[i%2].Next().Answer, shaper.Delivered, "")
 	}
 	lines := readLines(t, path)
-	equal(t, "lines", len(lines), 201)
+	sinktest.Equal(t, "lines", len(lines), 201)
 	reader := capture.NewReader(bytes.NewReader(bytes.Join(lines[1:], []byte("\n"))))
 	for range 200 {
 		if line, err := reader.Read(); err != nil || string(line.Message.Body) != body {
@@ -47,17 +48,17 @@ func TestFileIsSharedWithoutTornLines(t *testing.T) {
 func TestFileWaitsForItsFolderAndFollowsRotation(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "later", "out.jsonl")
-	r := open(t, File{path}, nil)
-	expect(t, r.job(), shaper.Outage, "out.jsonl")
+	r := sinktest.Open(t, File{path}, nil)
+	sinktest.Expect(t, r.Job(), shaper.Outage, "out.jsonl")
 	if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, r.job(), shaper.Delivered, "")
+	sinktest.Expect(t, r.Job(), shaper.Delivered, "")
 	if err := os.Rename(path, path+".1"); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, r.job(), shaper.Delivered, "")
-	equal(t, "lines since the rotation", len(readLines(t, path)), 1)
+	sinktest.Expect(t, r.Job(), shaper.Delivered, "")
+	sinktest.Equal(t, "lines since the rotation", len(readLines(t, path)), 1)
 }
 
 func TestFileGivesUpOnAPipeThatNobodyReads(t *testing.T) {
@@ -68,13 +69,13 @@ func TestFileGivesUpOnAPipeThatNobodyReads(t *testing.T) {
 	defer read.Close()
 	stdout := os.Stdout
 	os.Stdout = write
-	r := open(t, File{}, nil)
+	r := sinktest.Open(t, File{}, nil)
 	os.Stdout = stdout
 
-	r.start(r.message("jobs.a", strings.Repeat("x", 4<<20)))
+	r.Start(r.Message("jobs.a", strings.Repeat("x", 4<<20)))
 	if _, err := read.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
-	r.cancel()
-	expect(t, r.next().Answer, shaper.Unsent, "")
+	r.Cancel()
+	sinktest.Expect(t, r.Next().Answer, shaper.Unsent, "")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/sinks/internal/sinktest"
 )
 
 func addStream(t testing.TB, js jetstream.JetStream, cfg jetstream.StreamConfig) jetstream.Stream {
@@ -24,7 +25,7 @@ func addStream(t testing.TB, js jetstream.JetStream, cfg jetstream.StreamConfig)
 }
 
 // eachPublisher runs test for both sinks that publish, with a stream on out.>.
-func eachPublisher(t *testing.T, change func(*server.Options), test func(*testing.T, *rig, *natstest.Server, *nats.Conn)) {
+func eachPublisher(t *testing.T, change func(*server.Options), test func(*testing.T, *sinktest.Rig, *natstest.Server, *nats.Conn)) {
 	t.Helper()
 	for _, sink := range []shaper.Sink{NATS{"out.{subject.2}"}, JetStream{"out.{subject.2}"}} {
 		t.Run(fmt.Sprintf("%T", sink), func(t *testing.T) {
@@ -32,7 +33,7 @@ func eachPublisher(t *testing.T, change func(*server.Options), test func(*testin
 			s := natstest.Start(t, change)
 			nc, js := s.Connect(nats.CustomInboxPrefix("mine"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 			addStream(t, js, jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}})
-			test(t, open(t, sink, nc), s, nc)
+			test(t, sinktest.Open(t, sink, nc), s, nc)
 		})
 	}
 }
@@ -41,21 +42,21 @@ func asItIs(*server.Options) {}
 
 func TestPublishersKeepOrderAndHeaders(t *testing.T) {
 	t.Parallel()
-	eachPublisher(t, asItIs, func(t *testing.T, r *rig, _ *natstest.Server, nc *nats.Conn) {
+	eachPublisher(t, asItIs, func(t *testing.T, r *sinktest.Rig, _ *natstest.Server, nc *nats.Conn) {
 		const n = 2000
 		got := make(chan *nats.Msg, n)
 		if _, err := nc.ChanSubscribe("out.a", got); err != nil {
 			t.Fatal(err)
 		}
 		for i := range n {
-			r.start(r.message("jobs.a", fmt.Sprint(i), "Trace", "kept", "Nats-Expected-Stream", "JOBS"))
+			r.Start(r.Message("jobs.a", fmt.Sprint(i), "Trace", "kept", "Nats-Expected-Stream", "JOBS"))
 		}
 		for i := range n {
-			expect(t, r.next().Answer, shaper.Delivered, "")
-			m := receive(t, got)
-			equal(t, "message", string(m.Data)+m.Header.Get("Trace")+m.Header.Get("Nats-Expected-Stream"), fmt.Sprint(i, "kept"))
+			sinktest.Expect(t, r.Next().Answer, shaper.Delivered, "")
+			m := sinktest.Receive(t, got)
+			sinktest.Equal(t, "message", string(m.Data)+m.Header.Get("Trace")+m.Header.Get("Nats-Expected-Stream"), fmt.Sprint(i, "kept"))
 		}
-		if r.Check(r.message("jobs", "")) == nil {
+		if r.Check(r.Message("jobs", "")) == nil {
 			t.Error("a message with no second token passed the check")
 		}
 	})
@@ -63,31 +64,31 @@ func TestPublishersKeepOrderAndHeaders(t *testing.T) {
 
 func TestPublishersAtTheSizeLimit(t *testing.T) {
 	t.Parallel()
-	eachPublisher(t, func(o *server.Options) { o.MaxPayload = 4096 }, func(t *testing.T, r *rig, _ *natstest.Server, nc *nats.Conn) {
+	eachPublisher(t, func(o *server.Options) { o.MaxPayload = 4096 }, func(t *testing.T, r *sinktest.Rig, _ *natstest.Server, nc *nats.Conn) {
 		got := make(chan *nats.Msg, 2)
 		if _, err := nc.ChanSubscribe("out.a", got); err != nil {
 			t.Fatal(err)
 		}
 		full := strings.Repeat("x", 4096)
 		const header = "NATS/1.0\r\nNats-Expected-Stream: JOBS\r\n\r\n"
-		expect(t, r.call(r.message("jobs.a", full[len(header):], "Nats-Expected-Stream", "JOBS")), shaper.Delivered, "")
-		equal(t, "header", receive(t, got).Header.Get("Nats_Expected-Stream"), "JOBS")
-		expect(t, r.call(r.message("jobs.a", full)), shaper.Delivered, "")
-		expect(t, r.call(r.message("jobs.a", full, "Trace", "a")), shaper.Unusable, "max_payload of 4096")
+		sinktest.Expect(t, r.Call(r.Message("jobs.a", full[len(header):], "Nats-Expected-Stream", "JOBS")), shaper.Delivered, "")
+		sinktest.Equal(t, "header", sinktest.Receive(t, got).Header.Get("Nats_Expected-Stream"), "JOBS")
+		sinktest.Expect(t, r.Call(r.Message("jobs.a", full)), shaper.Delivered, "")
+		sinktest.Expect(t, r.Call(r.Message("jobs.a", full, "Trace", "a")), shaper.Unusable, "max_payload of 4096")
 	})
 }
 
 func TestPublishersRideOutARestart(t *testing.T) {
 	t.Parallel()
-	eachPublisher(t, asItIs, func(t *testing.T, r *rig, s *natstest.Server, _ *nats.Conn) {
+	eachPublisher(t, asItIs, func(t *testing.T, r *sinktest.Rig, s *natstest.Server, _ *nats.Conn) {
 		s.Stop()
-		answer := r.job()
-		expect(t, answer, shaper.Outage, "NATS is down")
-		equal(t, "whole route", answer.WholeRoute, true)
+		answer := r.Job()
+		sinktest.Expect(t, answer, shaper.Outage, "NATS is down")
+		sinktest.Equal(t, "whole route", answer.WholeRoute, true)
 		s.Resume()
-		natstest.Until(t, "a delivery", func() bool { return r.job().Outcome == shaper.Delivered })
-		r.cancel()
-		expect(t, r.job(), shaper.Unsent, "")
+		natstest.Until(t, "a delivery", func() bool { return r.Job().Outcome == shaper.Delivered })
+		r.Cancel()
+		sinktest.Expect(t, r.Job(), shaper.Unsent, "")
 	})
 }
 
@@ -99,19 +100,19 @@ func TestPublishersTellDeniedFromDelivered(t *testing.T) {
 			Publish: &server.SubjectPermission{Deny: []string{"out.x", "out.y"}},
 		}}}
 	}
-	eachPublisher(t, deny, func(t *testing.T, r *rig, _ *natstest.Server, _ *nats.Conn) {
+	eachPublisher(t, deny, func(t *testing.T, r *sinktest.Rig, _ *natstest.Server, _ *nats.Conn) {
 		for range 3 {
 			for i := range 300 {
-				r.start(r.message("jobs."+string("xayb"[i%4]), ""))
+				r.Start(r.Message("jobs."+string("xayb"[i%4]), ""))
 			}
 			for range 300 {
-				call := r.next()
+				call := r.Next()
 				if subject := call.Messages[0].Subject; subject == "jobs.x" || subject == "jobs.y" {
-					expect(t, call.Answer, shaper.Outage, "not permitted")
+					sinktest.Expect(t, call.Answer, shaper.Outage, "not permitted")
 				} else {
-					expect(t, call.Answer, shaper.Delivered, "")
+					sinktest.Expect(t, call.Answer, shaper.Delivered, "")
 				}
-				equal(t, "whole route", call.Answer.WholeRoute, false)
+				sinktest.Equal(t, "whole route", call.Answer.WholeRoute, false)
 			}
 		}
 	})
@@ -120,27 +121,27 @@ func TestPublishersTellDeniedFromDelivered(t *testing.T) {
 func TestJetStreamAcks(t *testing.T) {
 	t.Parallel()
 	nc, js := natstest.Start(t).Connect()
-	r := open(t, JetStream{"out.{subject.2}"}, nc)
-	expect(t, r.job(), shaper.Outage, "no stream")
-	equal(t, "whole route, with a template", r.job().WholeRoute, false)
-	equal(t, "whole route, with a constant", open(t, JetStream{"out.a"}, nc).job().WholeRoute, true)
+	r := sinktest.Open(t, JetStream{"out.{subject.2}"}, nc)
+	sinktest.Expect(t, r.Job(), shaper.Outage, "no stream")
+	sinktest.Equal(t, "whole route, with a template", r.Job().WholeRoute, false)
+	sinktest.Equal(t, "whole route, with a constant", sinktest.Open(t, JetStream{"out.a"}, nc).Job().WholeRoute, true)
 
 	stream := addStream(t, js, jetstream.StreamConfig{Name: "OUT", Subjects: []string{"out.>"}, MaxMsgs: 2, MaxMsgSize: 100, Discard: jetstream.DiscardNew})
 	if _, err := nc.Subscribe("out.>", func(m *nats.Msg) { _ = m.Respond([]byte("not an ack")) }); err != nil {
 		t.Fatal(err)
 	}
-	m := r.message("jobs.a", "once")
-	expect(t, r.call(r.message("jobs.a", strings.Repeat("x", 101))), shaper.Unusable, "size exceeds")
-	expect(t, r.call(m), shaper.Delivered, "")
-	expect(t, r.call(m), shaper.Delivered, "")
-	expect(t, r.call(r.message("jobs.a", strings.Repeat("x", 100))), shaper.Delivered, "")
-	expect(t, r.job(), shaper.Outage, "maximum messages")
+	m := r.Message("jobs.a", "once")
+	sinktest.Expect(t, r.Call(r.Message("jobs.a", strings.Repeat("x", 101))), shaper.Unusable, "size exceeds")
+	sinktest.Expect(t, r.Call(m), shaper.Delivered, "")
+	sinktest.Expect(t, r.Call(m), shaper.Delivered, "")
+	sinktest.Expect(t, r.Call(r.Message("jobs.a", strings.Repeat("x", 100))), shaper.Delivered, "")
+	sinktest.Expect(t, r.Job(), shaper.Outage, "maximum messages")
 
 	stored, err := stream.GetMsg(t.Context(), 1)
 	if err != nil {
 		t.Fatal(err)
 	}
-	equal(t, "Nats-Msg-Id", stored.Header.Get("Nats-Msg-Id"), m.ID())
+	sinktest.Equal(t, "Nats-Msg-Id", stored.Header.Get("Nats-Msg-Id"), m.ID())
 }
 
 func TestJetStreamGivesUpWhenCancelled(t *testing.T) {
@@ -150,11 +151,11 @@ func TestJetStreamGivesUpWhenCancelled(t *testing.T) {
 	if _, err := nc.ChanSubscribe("out", got); err != nil {
 		t.Fatal(err)
 	}
-	r := open(t, JetStream{"out"}, nc)
-	r.start(r.message("jobs.a", ""))
-	receive(t, got)
-	r.cancel()
-	expect(t, r.next().Answer, shaper.Unsent, "")
+	r := sinktest.Open(t, JetStream{"out"}, nc)
+	r.Start(r.Message("jobs.a", ""))
+	sinktest.Receive(t, got)
+	r.Cancel()
+	sinktest.Expect(t, r.Next().Answer, shaper.Unsent, "")
 }
 
 func TestJetStreamGivesUpOnAnAck(t *testing.T) {
@@ -173,5 +174,5 @@ func TestJetStreamGivesUpOnAnAck(t *testing.T) {
 	if len(s.answered) != 1 {
 		t.Fatalf("it gave up on %d publishes, want only the overdue one", len(s.answered))
 	}
-	expect(t, s.answered[0].Answer, shaper.Outage, "no stream acknowledged it")
+	sinktest.Expect(t, s.answered[0].Answer, shaper.Outage, "no stream acknowledged it")
 }

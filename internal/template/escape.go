@@ -19,6 +19,9 @@ const (
 	inSubject
 	inJSONString
 	asJSON
+	// asJSONValue is outside any string in a JSON body that is written as text.
+	asJSONValue
+	inXML
 )
 
 var errLineBreak = errors.New("a header cannot hold a line break or another control character")
@@ -42,6 +45,10 @@ func (p *part) escape(value string) (string, error) {
 		if strings.ContainsFunc(value, notInSubject) || p.field.kind != subject && strings.Contains(value, ".") {
 			return "", errors.New("would put a wildcard, space or dot into a subject")
 		}
+	case asJSONValue:
+		return p.field.jsonValue(value)
+	case inXML:
+		return escapeXML(value), nil
 	case inJSONString, asJSON:
 		if !utf8.ValidString(value) {
 			return "", errors.New("is not UTF-8, so JSON cannot carry it")

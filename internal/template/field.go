@@ -1,6 +1,8 @@
 package template
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,12 +25,14 @@ const (
 	jsonField
 	size
 	key
+	wholeBody
+	messageID
 )
 
 // kinds holds the first word of each kind's placeholders, and forms an example of what follows it.
 var (
-	kinds = []string{"subject", "header", "json", "size", "key"}
-	forms = []string{"{subject}, {subject.2} or {subject.2+}, with tokens counted from 1", "{header.Name}", "{json.path.to.field}", "{size}", "{key}"}
+	kinds = []string{"subject", "header", "json", "size", "key", "body", "id"}
+	forms = []string{"{subject}, {subject.2} or {subject.2+}, with tokens counted from 1", "{header.Name}", "{json.path.to.field}", "{size}", "{key}", "{body}", "{id} or {id.short}"}
 )
 
 // field is a parsed placeholder.
@@ -63,7 +67,7 @@ func cutField(text string) (f *field, rest string, err error) {
 		word = "json"
 	}
 	index := slices.Index(kinds, word)
-	if index < 0 {
+	if index < 0 || kind(index) == wholeBody && dotted {
 		return nil, "", unknownField(word, f.name[len(word):])
 	}
 	var ok bool
@@ -87,6 +91,8 @@ func cutField(text string) (f *field, rest string, err error) {
 			return nil, "", fmt.Errorf(`%s would have many values: name one element, as in {json.items.0.id}, or quote a name with brackets, as in {json."ids[]"}`, f)
 		}
 		f.path, f.suspect, ok = strings.Join(steps.Escaped(), "."), steps.Suspect, err == nil
+	case messageID:
+		f.path, ok = path, !dotted || path == "short"
 	default:
 		ok = !dotted
 	}
@@ -97,7 +103,7 @@ func cutField(text string) (f *field, rest string, err error) {
 }
 
 func unknownField(word, rest string) error {
-	const known = "use {subject}, {subject.2}, {header.Name}, {json.field}, {size} or {key}, or write {{ for a brace"
+	const known = "use {subject}, {subject.2}, {header.Name}, {json.field}, {body}, {id}, {size} or {key}, or write {{ for a brace"
 	if len(word+rest) > 80 || strings.ContainsAny(word+rest, "\"\r\n") {
 		return errors.New("a { starts no placeholder: " + known)
 	}
@@ -141,6 +147,15 @@ func (f *field) read(m *reading, raw bool) (string, error) {
 		return strconv.Itoa(len(m.Body)), nil
 	case key:
 		return m.Key, nil
+	case wholeBody:
+		return string(m.Body), nil
+	case messageID:
+		if f.path == "" {
+			return m.ID(), nil
+		}
+		// A digest, because two IDs may differ at either end alone.
+		sum := sha256.Sum256([]byte(m.ID()))
+		return hex.EncodeToString(sum[:12]), nil
 	}
 	if !m.checked {
 		m.checked, m.notJSON = true, CheckJSON(m.Body)

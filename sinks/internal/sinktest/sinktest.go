@@ -1,4 +1,5 @@
-package sinks
+// Package sinktest drives a sink in tests as the worker does.
+package sinktest
 
 import (
 	"context"
@@ -12,21 +13,23 @@ import (
 	"github.com/shaper/shaper/shaper"
 )
 
-// rig drives a Sender as the engine does.
-type rig struct {
+// Rig drives a Sender as the engine does.
+type Rig struct {
 	shaper.Sender
 
-	t        testing.TB
-	ctx      context.Context
-	cancel   context.CancelFunc
+	t   testing.TB
+	ctx context.Context
+	// Cancel aborts the calls in flight.
+	Cancel   context.CancelFunc
 	answered chan *shaper.Call
 	sequence uint64
 }
 
-func open(t testing.TB, sink shaper.Sink, nc *nats.Conn) *rig {
+// Open opens a sink until the test ends. nc may be nil.
+func Open(t testing.TB, sink shaper.Sink, nc *nats.Conn) *Rig {
 	t.Helper()
-	r := &rig{t: t, answered: make(chan *shaper.Call, 1<<14)}
-	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r := &Rig{t: t, answered: make(chan *shaper.Call, 1<<14)}
+	r.ctx, r.Cancel = context.WithCancel(context.Background())
 	var err error
 	r.Sender, err = sink.Open(r.ctx, shaper.Env{Conn: nc}, func(calls ...*shaper.Call) {
 		for _, call := range calls {
@@ -37,7 +40,7 @@ func open(t testing.TB, sink shaper.Sink, nc *nats.Conn) *rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		r.cancel()
+		r.Cancel()
 		if err := r.Close(); err != nil || len(r.answered) > 0 && !t.Failed() {
 			t.Errorf("Close: %v, with %d answers too many", err, len(r.answered))
 		}
@@ -45,8 +48,8 @@ func open(t testing.TB, sink shaper.Sink, nc *nats.Conn) *rig {
 	return r
 }
 
-// message takes its headers as names and values in turn.
-func (r *rig) message(subject, body string, headers ...string) *shaper.Message {
+// Message makes a message, and takes its headers as names and values in turn.
+func (r *Rig) Message(subject, body string, headers ...string) *shaper.Message {
 	r.sequence++
 	m := &shaper.Message{Subject: subject, Body: []byte(body), Sequence: r.sequence, Published: time.Now()}
 	for i := 0; i < len(headers); i += 2 {
@@ -58,8 +61,8 @@ func (r *rig) message(subject, body string, headers ...string) *shaper.Message {
 	return m
 }
 
-// start sends one call, or returns the answer that kept it from connecting.
-func (r *rig) start(messages ...*shaper.Message) *shaper.Answer {
+// Start sends one call, or returns the answer that kept it from connecting.
+func (r *Rig) Start(messages ...*shaper.Message) *shaper.Answer {
 	r.t.Helper()
 	for _, m := range messages {
 		if err := r.Check(m); err != nil {
@@ -78,25 +81,29 @@ func (r *rig) start(messages ...*shaper.Message) *shaper.Answer {
 	return nil
 }
 
-func (r *rig) next() *shaper.Call {
+// Next waits for the next call that ends.
+func (r *Rig) Next() *shaper.Call {
 	r.t.Helper()
-	return receive(r.t, r.answered)
+	return Receive(r.t, r.answered)
 }
 
-func (r *rig) call(messages ...*shaper.Message) shaper.Answer {
+// Call makes one call, and waits for its answer.
+func (r *Rig) Call(messages ...*shaper.Message) shaper.Answer {
 	r.t.Helper()
-	if answer := r.start(messages...); answer != nil {
+	if answer := r.Start(messages...); answer != nil {
 		return *answer
 	}
-	return r.next().Answer
+	return r.Next().Answer
 }
 
-func (r *rig) job() shaper.Answer {
+// Job is Call with a message of no interest.
+func (r *Rig) Job() shaper.Answer {
 	r.t.Helper()
-	return r.call(r.message("jobs.a", "{}"))
+	return r.Call(r.Message("jobs.a", "{}"))
 }
 
-func receive[T any](t testing.TB, from <-chan T) (value T) {
+// Receive waits for a value, and fails the test if none comes.
+func Receive[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
@@ -106,14 +113,16 @@ func receive[T any](t testing.TB, from <-chan T) (value T) {
 	return value
 }
 
-func equal[T comparable](t testing.TB, what string, got, want T) {
+// Equal fails the test if got is not want.
+func Equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Errorf("%s: got %+v, want %+v", what, got, want)
 	}
 }
 
-func expect(t testing.TB, answer shaper.Answer, outcome shaper.Outcome, detail string) {
+// Expect fails the test unless the answer has the outcome, and the text in its Detail.
+func Expect(t testing.TB, answer shaper.Answer, outcome shaper.Outcome, detail string) {
 	t.Helper()
 	if answer.Outcome != outcome || !strings.Contains(answer.Detail, detail) {
 		t.Errorf("got outcome %d, %q; want %d, %q", answer.Outcome, answer.Detail, outcome, detail)

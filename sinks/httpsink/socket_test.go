@@ -1,4 +1,4 @@
-package sinks
+package httpsink
 
 import (
 	"bytes"
@@ -9,19 +9,21 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+
+	"github.com/shaper/shaper/sinks/internal/sinktest"
 )
 
-func gatheringPipe() (*gatherConn, net.Conn) {
+func coalescingPipe() (*socket, net.Conn) {
 	near, far := net.Pipe()
-	c := newGatherConn()
-	c.Conn, c.gathering = near, true
+	c := newSocket()
+	c.Conn, c.coalescing = near, true
 	return c, far
 }
 
-func TestGatheredWritesKeepTheirOrderAndWaitForASlowReader(t *testing.T) {
+func TestCoalescedWritesKeepTheirOrderAndWaitForASlowReader(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const writes, size = 500, 1000
-		c, far := gatheringPipe()
+		c, far := coalescingPipe()
 		var want []byte
 		for i := range writes {
 			want = append(want, bytes.Repeat([]byte{byte(i)}, size)...)
@@ -34,7 +36,7 @@ func TestGatheredWritesKeepTheirOrderAndWaitForASlowReader(t *testing.T) {
 			}
 		}()
 		synctest.Wait()
-		if n := written.Load(); n < mostGathered || n > 2*(mostGathered+size) {
+		if n := written.Load(); n < maxPending || n > 2*(maxPending+size) {
 			t.Errorf("%d bytes were taken while none was read", n)
 		}
 		got := make([]byte, len(want))
@@ -46,9 +48,9 @@ func TestGatheredWritesKeepTheirOrderAndWaitForASlowReader(t *testing.T) {
 	})
 }
 
-func TestAGatheredWriteThatFailsEndsTheNext(t *testing.T) {
+func TestACoalescedWriteThatFailsEndsTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, far := gatheringPipe()
+		c, far := coalescingPipe()
 		failed := make(chan error)
 		go func() {
 			var err error
@@ -65,24 +67,26 @@ func TestAGatheredWriteThatFailsEndsTheNext(t *testing.T) {
 	})
 }
 
-func TestOnlyHTTP2IsGatheredAndOnlyUntilItCloses(t *testing.T) {
+func TestOnlyHTTP2IsCoalescedAndOnlyUntilItCloses(t *testing.T) {
 	t.Parallel()
 	for _, http2 := range []bool{false, true} {
 		s := newSite(t, func(http.ResponseWriter, *http.Request) {})
 		s.EnableHTTP2 = http2
 		s.StartTLS()
-		c := newGatherConn()
-		gathering := func() bool {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			return c.gathering
-		}
-		client, err := c.dial(t.Context(), s.Client().Transport.(*http.Transport), host{"https", s.Listener.Addr().String()})
+		client, err := dial(t.Context(), &http.Transport{
+			DialContext: dialSocket, ForceAttemptHTTP2: true, TLSClientConfig: s.Client().Transport.(*http.Transport).TLSClientConfig,
+		}, host{"https", s.Listener.Addr().String()})
 		if err != nil {
 			t.Fatal(err)
 		}
-		equal(t, "gathering", gathering(), http2)
+		c := client.socket
+		coalescing := func() bool {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			return c.coalescing
+		}
+		sinktest.Equal(t, "coalescing", coalescing(), http2)
 		_ = client.Close()
-		equal(t, "gathering once closed", gathering(), false)
+		sinktest.Equal(t, "coalescing once closed", coalescing(), false)
 	}
 }

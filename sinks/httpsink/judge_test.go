@@ -1,12 +1,15 @@
-package sinks
+package httpsink
 
 import (
+	"fmt"
 	"net/http"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/shaper/shaper/shaper"
+	"github.com/shaper/shaper/sinks/internal/sinktest"
 )
 
 // replyOf takes headers as lines. The API's clock stands at Unix time 1772360100, far from ours.
@@ -24,19 +27,70 @@ func TestStatuses(t *testing.T) {
 	for outcome, statuses := range map[shaper.Outcome][]int{
 		shaper.Delivered: {200, 202, 299},
 		shaper.Throttled: {429},
-		shaper.Failed:    {401, 403, 408, 425, 500, 503},
+		shaper.Failed:    {401, 403, 408, 421, 425, 500, 503},
+		shaper.Outage:    {407, 511},
 		shaper.Rejected:  {301, 400, 404, 409, 422},
 	} {
 		for _, status := range statuses {
-			equal(t, http.StatusText(status), judge{}.answer(replyOf(status, "", ""), nil).Outcome, outcome)
+			sinktest.Equal(t, http.StatusText(status), judged(judge{}, replyOf(status, "", "")).Outcome, outcome)
 		}
 	}
-	expect(t, judge{}.answer(replyOf(409, "Stripe-Should-Retry: true", ""), nil), shaper.Failed, "409")
-	expect(t, judge{}.answer(replyOf(500, "Stripe-Should-Retry: false", ""), nil), shaper.Rejected, "500")
-	expect(t, judge{}.answer(replyOf(401, "Stripe-Should-Retry: false", ""), nil), shaper.Failed, "401")
-	expect(t, judge{}.answer(replyOf(400, "X-RateLimit-Remaining: 5\nX-RateLimit-Reset: 9", ""), nil), shaper.Rejected, "400")
-	equal(t, "global", judge{}.answer(replyOf(429, "X-RateLimit-Global: true", ""), nil).WholeRoute, true)
-	equal(t, "wait after a 202", judge{}.answer(replyOf(202, "Retry-After: 9", ""), nil).Wait, 0)
+	sinktest.Expect(t, judged(judge{}, replyOf(409, "Stripe-Should-Retry: true", "")), shaper.Failed, "409")
+	sinktest.Expect(t, judged(judge{}, replyOf(500, "Stripe-Should-Retry: false", "")), shaper.Rejected, "500")
+	sinktest.Expect(t, judged(judge{}, replyOf(401, "Stripe-Should-Retry: false", "")), shaper.Failed, "401")
+	sinktest.Expect(t, judged(judge{}, replyOf(400, "X-RateLimit-Remaining: 5\nX-RateLimit-Reset: 9", "")), shaper.Rejected, "400")
+	sinktest.Equal(t, "global", judged(judge{}, replyOf(429, "X-RateLimit-Global: true", "")).WholeRoute, true)
+	sinktest.Equal(t, "wait after a 202", judged(judge{}, replyOf(202, "Retry-After: 9", "")).Wait, 0)
+}
+
+func TestAdviceInAFailure(t *testing.T) {
+	t.Parallel()
+	sinktest.Expect(t, judged(judge{}, replyOf(400, "x-should-retry: true", "")), shaper.Failed, "400")
+	sinktest.Expect(t, judged(judge{}, replyOf(529, "x-should-retry: false", "")), shaper.Rejected, "529")
+	sinktest.Expect(t, judged(judge{}, replyOf(429, "", `{"error":{"message":"Request too large for gpt-4o"}}`)), shaper.Rejected, "too large")
+	sinktest.Equal(t, "global in the body", judged(judge{}, replyOf(429, "", `{"global":true}`)).WholeRoute, true)
+	both := judged(judge{}, replyOf(429, "Retry-After: 1\nRateLimit: \"day\";r=0;t=3600", ""))
+	sinktest.Equal(t, "the longer of wait and reset", max(both.Wait, both.Quota.Reset), time.Second)
+	for status, want := range map[int]bool{500: true, 504: true, 303: true, 409: true, 400: false, 429: false, 407: false} {
+		sinktest.Equal(t, fmt.Sprint("may have acted on ", status), judged(judge{}, replyOf(status, "", "")).MayHaveActed, want)
+	}
+}
+
+func TestRulesNameTheFailedItems(t *testing.T) {
+	t.Parallel()
+	messages := []*shaper.Message{{Body: []byte(`{"id":7}`)}, {Body: []byte(`{"id":"b"}`)}, {Body: []byte(`{"id":9}`)}}
+	byIndex := Rule{Items: "errors", ItemIndex: "index", Outcome: shaper.Rejected}
+	byID := Rule{Items: "failed", ItemID: ".", MessageID: "{json.id}", Outcome: shaper.Dropped}
+	inOrder := Rule{Items: ".", JSON: "error", Outcome: shaper.Rejected}
+	busy := Rule{Items: ".", JSON: "error", Equals: "busy", Outcome: shaper.Failed}
+	harmless := Rule{Items: ".", JSON: "error", Equals: "exists", Outcome: shaper.Delivered}
+	for _, c := range []struct {
+		rules   []Rule
+		status  int
+		body    string
+		outcome shaper.Outcome
+		only    []int
+	}{
+		{[]Rule{byIndex}, 207, `{"errors":[{"index":2},{"index":0},{"index":2}]}`, shaper.Rejected, []int{0, 2}},
+		{[]Rule{byIndex}, 200, `{"errors":[]}`, shaper.Delivered, nil},
+		{[]Rule{byIndex}, 207, `{"errors":[{"index":0},{"index":3}]}`, shaper.Rejected, nil},
+		{[]Rule{byIndex}, 500, `{"errors":[{"index":0}]}`, shaper.Failed, nil},
+		{[]Rule{byID}, 207, `{"failed":[9,"b"]}`, shaper.Dropped, []int{1, 2}},
+		{[]Rule{byID}, 207, `{"failed":[8]}`, shaper.Rejected, nil},
+		{[]Rule{inOrder}, 200, `[{"error":null},{"error":{"why":1}},{}]`, shaper.Rejected, []int{1}},
+		{[]Rule{inOrder}, 200, `[{"error":1}]`, shaper.Rejected, nil},
+		{[]Rule{harmless, busy, inOrder}, 200, `[{"error":"exists"},{"error":"bad"},{"error":"busy"}]`, shaper.Failed, []int{1, 2}},
+		{[]Rule{harmless, inOrder}, 200, `[{"error":"exists"},{},{}]`, shaper.Delivered, nil},
+	} {
+		rules, err := compileRules(c.rules)
+		if err != nil {
+			t.Fatal(err)
+		}
+		answer, _ := judge{rules: rules}.answer(replyOf(c.status, "", c.body), messages, nil)
+		if answer.Outcome != c.outcome || !reflect.DeepEqual(answer.Only, c.only) {
+			t.Errorf("%s: got outcome %d for %v, want %d for %v", c.body, answer.Outcome, answer.Only, c.outcome, c.only)
+		}
+	}
 }
 
 func TestWaits(t *testing.T) {
@@ -67,6 +121,11 @@ func TestWaits(t *testing.T) {
 		{429, "Retry-After: 0\nX-RateLimit-Reset: 1772360190.125\nX-RateLimit-Reset-After: 64.5", "", 64500 * ms},
 		{429, "X-RateLimit-Reset: 1772360101.125", "", 1125 * ms},
 		{429, "X-RateLimit-Reset: 1772360101500", "", 1500 * ms},
+		{429, "X-RateLimit-Reset: 1772360102000000", "", 2 * s},
+		{429, "X-RateLimit-Reset: 1772360102000000000", "", 2 * s},
+		{429, "Retry-After: 42700\nX-RateLimit-Reset-After: 43", `{"retry_after":42700}`, 43 * s},
+		{429, "X-RateLimit-Reset-After: 120", `{"retry_after":120000}`, 120 * s},
+		{429, "Retry-After: 600\nX-RateLimit-Reset-After: 1", `{"retry_after":599.2}`, 600 * s},
 		{429, "X-RateLimit-Reset: 2026-03-01T10:17Z", "", 120 * s},
 		{429, "x-rate-limit-remaining: 0\nx-rate-limit-reset: 1772361000", "", 900 * s},
 		{429, "ratelimit-remaining: 0\nratelimit-reset: 41", "", 41 * s},
@@ -79,9 +138,9 @@ func TestWaits(t *testing.T) {
 		{429, "", `{"policyName":"DAILY"}`, 600 * s},
 		{429, "", `{"policyName":"TEN_SECONDLY_ROLLING"}`, 0},
 	} {
-		answer := judge{}.answer(replyOf(c.status, c.headers, c.body), nil)
-		equal(t, "outcome of "+c.headers+c.body, answer.Outcome, shaper.Throttled)
-		equal(t, "wait of "+c.headers+c.body, answer.Wait, c.want)
+		answer := judged(judge{}, replyOf(c.status, c.headers, c.body))
+		sinktest.Equal(t, "outcome of "+c.headers+c.body, answer.Outcome, shaper.Throttled)
+		sinktest.Equal(t, "wait of "+c.headers+c.body, answer.Wait, c.want)
 	}
 }
 
@@ -104,14 +163,14 @@ func TestQuotas(t *testing.T) {
 		tokens + "500": {},
 		tokens + "0":   quota(0, 1, 1),
 	} {
-		equal(t, headers, judge{}.answer(replyOf(200, headers, ""), nil).Quota, want)
+		sinktest.Equal(t, headers, judged(judge{}, replyOf(200, headers, "")).Quota, want)
 	}
 }
 
 func TestPlainAnswerAllocatesNothing(t *testing.T) {
 	r := replyOf(200, "Content-Type: application/json", `{"ok":true}`)
 	j := judge{inBody: newSecrets("a long secret")}
-	equal(t, "allocations", testing.AllocsPerRun(100, func() { j.answer(r, nil) }), 0)
+	sinktest.Equal(t, "allocations", testing.AllocsPerRun(100, func() { judged(j, r) }), 0)
 }
 
 func TestRules(t *testing.T) {
@@ -147,12 +206,12 @@ func TestRules(t *testing.T) {
 		{410, ``, shaper.Dropped},
 		{409, ``, shaper.Delivered},
 	} {
-		equal(t, c.body, j.answer(replyOf(c.status, "", c.body), nil).Outcome, c.want)
+		sinktest.Equal(t, c.body, judged(j, replyOf(c.status, "", c.body)).Outcome, c.want)
 	}
-	answer := j.answer(replyOf(200, "", `{"errors":[{},{"extensions":{"code":"THROTTLED"}}],"extensions":{"cost":
-		{"requestedQueryCost":110,"throttleStatus":{"currentlyAvailable":10,"restoreRate":50}}}}`), nil)
-	expect(t, answer, shaper.Throttled, "HTTP 200")
-	equal(t, "wait", answer.Wait, 2*time.Second)
+	answer := judged(j, replyOf(200, "", `{"errors":[{},{"extensions":{"code":"THROTTLED"}}],"extensions":{"cost":
+		{"requestedQueryCost":110,"throttleStatus":{"currentlyAvailable":10,"restoreRate":50}}}}`))
+	sinktest.Expect(t, answer, shaper.Throttled, "HTTP 200")
+	sinktest.Equal(t, "wait", answer.Wait, 2*time.Second)
 }
 
 func FuzzHints(f *testing.F) {
@@ -165,11 +224,16 @@ func FuzzHints(f *testing.F) {
 				r.header[name] = []string{reset}
 			}
 			r.header[d.remaining], r.header[d.usedOfLimit], r.header[d.limit] = []string{remaining}, []string{remaining}, []string{limit}
-			a := judge{}.answer(r, nil)
+			a := judged(judge{}, r)
 			q := a.Quota
 			if a.Wait < 0 || a.Wait > maxWait || q != (shaper.Quota{}) && (q.Remaining < 0 || q.Then < 0 || q.Reset <= 0 || q.Reset > maxWait) {
 				t.Errorf("wait %v, quota %+v", a.Wait, q)
 			}
 		}
 	})
+}
+
+func judged(j judge, r *reply) shaper.Answer {
+	answer, _ := j.answer(r, nil, nil)
+	return answer
 }

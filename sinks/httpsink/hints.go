@@ -1,7 +1,8 @@
-package sinks
+package httpsink
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
@@ -20,13 +21,34 @@ const maxWait = 24 * time.Hour
 // readWait returns how long a failure asks for, or 0, and whether it asked at all, even unreadably.
 func readWait(r *reply, q quotas) (wait time.Duration, asked bool) {
 	body := r.json()
+	if wait := waitInMilliseconds(r, body); wait > 0 {
+		return wait, true
+	}
 	for _, d := range waitDialects {
 		wait, present := d.read(r, body)
-		if asked = asked || present; wait > 0 && (!d.last || q.wait == 0) {
+		asked = asked || present
+		if wait > 0 && (!d.fallback || q.wait == 0) {
 			return wait, true
 		}
 	}
 	return q.wait, asked
+}
+
+// waitInMilliseconds returns a wait that is given in milliseconds where seconds belong, as Discord's
+// older APIs do, or 0. It shows by agreeing with X-RateLimit-Reset-After, which is in seconds and may
+// be rounded up.
+func waitInMilliseconds(r *reply, body gjson.Result) time.Duration {
+	inBody := body.Get("retry_after")
+	given, _ := parseNumber(cmp.Or(first(r.header["Retry-After"]), inBody.Raw))
+	reset, _ := parseNumber(first(r.header["X-Ratelimit-Reset-After"]))
+	// A fraction means seconds, and with quota left the reset is not that of the limit that refused.
+	if strings.Contains(inBody.Raw, ".") || parseCount(first(r.header["X-Ratelimit-Remaining"])) > 0 {
+		return 0
+	}
+	if reset > 0 && given >= 100*reset && math.Abs(given/1000-reset) < min(reset, 1) {
+		return max(toWait(given, time.Millisecond), toWait(reset, time.Second))
+	}
+	return 0
 }
 
 func (d waitDialect) read(r *reply, body gjson.Result) (wait time.Duration, present bool) {
@@ -51,14 +73,18 @@ func (d waitDialect) read(r *reply, body gjson.Result) (wait time.Duration, pres
 	return wait, present
 }
 
-func isGlobal(r *reply) bool { return strings.EqualFold(r.header.Get(globalHeader), "true") }
+// isGlobal reports whether a throttling answer says that it covers all of the caller's calls.
+func isGlobal(r *reply) bool {
+	return strings.EqualFold(r.header.Get(globalHeader), "true") ||
+		strings.EqualFold(r.header.Get("X-Ratelimit-Scope"), "global") || r.json().Get("global").Type == gjson.True
+}
 
 // quotas is what all the quotas of an answer come to.
 type quotas struct {
 	tightest shaper.Quota
-	// usedUp says that one of them has nothing left.
+	// usedUp says that some quota has nothing left.
 	usedUp bool
-	// wait is the longest reset among those not known to have anything left.
+	// wait is the longest reset among the quotas that are not known to have anything left.
 	wait time.Duration
 }
 
@@ -105,7 +131,8 @@ func (d *quotaDialect) read(header http.Header, q *quotas) {
 	}
 }
 
-// A quota of tokens is about used up below lowTokens of its limit, and then waits for enoughTokens.
+// A quota of tokens counts as used up below the share lowTokens of its limit. Calls then wait until
+// the share enoughTokens is back.
 const lowTokens, enoughTokens = 0.01, 0.02
 
 // add takes in one quota. A count is negative, and reset 0, where the answer does not give it.
@@ -132,7 +159,8 @@ func (q *quotas) add(d *quotaDialect, remaining, limit int64, reset time.Duratio
 	if quota.Remaining == 0 {
 		q.wait = max(q.wait, quota.Reset)
 	}
-	if t := q.tightest; t.Reset == 0 || quota.Remaining < t.Remaining || quota.Remaining == t.Remaining && quota.Reset > t.Reset {
+	t := q.tightest
+	if t.Reset == 0 || quota.Remaining < t.Remaining || quota.Remaining == t.Remaining && quota.Reset > t.Reset {
 		q.tightest = quota
 	}
 }
@@ -174,7 +202,8 @@ func parseNumber(text string) (float64, bool) {
 	return n, err == nil && !math.IsNaN(n) && !math.IsInf(n, 0)
 }
 
-// parseReset is parseWait, but takes a large number as a Unix time in seconds or milliseconds.
+// parseReset is parseWait, but takes a large number as a Unix time in seconds, milliseconds,
+// microseconds or nanoseconds.
 func parseReset(text string, header http.Header) time.Duration {
 	n, ok := parseNumber(text)
 	if !ok || n < 1e9 {
@@ -182,6 +211,9 @@ func parseReset(text string, header http.Header) time.Duration {
 	}
 	if n < 1e11 {
 		n *= 1000
+	}
+	for n >= 1e14 {
+		n /= 1000
 	}
 	return toWait(math.Ceil(n)-float64(answeredAt(header).UnixMilli()), time.Millisecond)
 }

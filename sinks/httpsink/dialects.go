@@ -1,25 +1,25 @@
-package sinks
+package httpsink
 
 import "time"
 
 // How APIs say "slow down". Header names are in net/http's canonical form.
 
-// waitDialects are the ways to ask for a pause. The first that gives one wins. Those marked last
-// count only if no quota that is used up says when it resets.
+// waitDialects are the ways to ask for a pause. The first that gives one wins. A fallback counts
+// only if the answer does not say when a used-up quota resets.
 var waitDialects = []waitDialect{
 	{header: "Retry-After-Ms", unit: time.Millisecond},      // OpenAI
 	{header: "X-Ms-Retry-After-Ms", unit: time.Millisecond}, // Azure
 	{header: "Retry-After", unit: time.Second},
-	{json: parsePath("parameters.retry_after"), unit: time.Second},   // Telegram
-	{json: parsePath("retry_after"), unit: time.Second},              // Discord
-	{json: parsePath("error.details.retryDelay"), unit: time.Second}, // Google
+	{json: jsonPath{"parameters", "retry_after"}, unit: time.Second},      // Telegram
+	{json: jsonPath{"retry_after"}, unit: time.Second},                    // Discord
+	{json: jsonPath{"error", "details", "retryDelay"}, unit: time.Second}, // Google
 	{ // Shopify GraphQL
 		needed:    "extensions.cost.requestedQueryCost",
 		available: "extensions.cost.throttleStatus.currentlyAvailable",
 		perSecond: "extensions.cost.throttleStatus.restoreRate",
 	},
-	{text: "secondary rate", unit: time.Minute, last: true},                            // GitHub
-	{json: parsePath("policyName"), text: "DAILY", unit: 10 * time.Minute, last: true}, // HubSpot, whose midnight is not given
+	{text: "secondary rate", unit: time.Minute, fallback: true},                           // GitHub
+	{json: jsonPath{"policyName"}, text: "DAILY", unit: 10 * time.Minute, fallback: true}, // HubSpot, whose midnight is not given
 }
 
 // waitDialect finds a wait in one of four ways.
@@ -33,7 +33,7 @@ type waitDialect struct {
 	// These json fields give the points that a call needs, those there are, and how fast they return.
 	needed, available, perSecond string
 
-	last bool
+	fallback bool
 }
 
 // quotaDialects are the headers that announce a quota. All that are present count.
@@ -59,12 +59,13 @@ var quotaDialects = []quotaDialect{
 	{usedOfLimit: "X-Shopify-Shop-Api-Call-Limit", drainsIn: 20 * time.Second, refills: true},
 }
 
+// quotaDialect is one way to announce a quota.
 type quotaDialect struct {
 	// These name headers, or parameters of the header within. Of resets, the first that is usable wins.
 	remaining, limit string
 	resets           []string
 	within           string
-	// list says that within has a quota for each of its comma-separated items.
+	// list says that the header named by within has a quota for each of its comma-separated items.
 	list bool
 	// usedOfLimit is a header such as 1/40, for a bucket that empties in drainsIn when it is full.
 	usedOfLimit string
@@ -72,7 +73,7 @@ type quotaDialect struct {
 
 	// refills says that the quota comes back steadily, and that its reset is when it will be full.
 	refills bool
-	// tokens says that it counts something other than calls.
+	// tokens says that the quota counts something other than calls.
 	tokens bool
 }
 
@@ -81,6 +82,10 @@ const (
 	quotaMark = "imit"
 	// globalHeader says that a limit covers all of the caller's calls (Discord).
 	globalHeader = "X-Ratelimit-Global"
-	// shouldRetryHeader says whether a failure is worth repeating.
-	shouldRetryHeader = "Stripe-Should-Retry"
+	// tooLargeEver starts the message of a 429 to a request that is larger than the whole limit, so
+	// that no wait can help (OpenAI).
+	tooLargeEver = "Request too large"
 )
+
+// shouldRetryHeaders say whether a failure is worth repeating (Stripe; Anthropic and OpenAI).
+var shouldRetryHeaders = []string{"Stripe-Should-Retry", "X-Should-Retry"}

@@ -1,16 +1,18 @@
-package sinks
+package httpsink
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shaper/shaper/internal/jsonpath"
+	"github.com/shaper/shaper/internal/template"
 	"github.com/shaper/shaper/shaper"
 )
 
@@ -28,6 +30,17 @@ type Rule struct {
 	// Error matches a call that got no answer.
 	Error Fault
 
+	// Items is the dotted path of a list in the answer to a batch, or "." if the answer is the list.
+	// The outcome is then only for the messages that its items name, and the others are delivered.
+	// BodyContains and JSON look at each item. JSON with no Equals matches any value but null, false
+	// and an empty one.
+	Items string
+	// ItemIndex is the path in an item of its message's index in the batch, counted from 0. Or ItemID
+	// is the path of a value that equals the template MessageID for its message. The path "." is the
+	// item itself. With neither, the list has one item for each message, in order.
+	ItemIndex         string
+	ItemID, MessageID string
+
 	// Outcome is Delivered, Failed (a retry), Throttled, Outage, Rejected (a dead letter) or Dropped.
 	Outcome shaper.Outcome
 }
@@ -37,7 +50,7 @@ type Fault string
 
 // The faults that a Rule can match.
 const (
-	// Timeout is a call that outlasted HTTP.Timeout.
+	// Timeout is a call that outlasted Sink.Timeout.
 	Timeout Fault = "timeout"
 	// Connection is a connection that broke during a call.
 	Connection Fault = "connection"
@@ -49,11 +62,13 @@ func (r Rule) Validate() error {
 	return err
 }
 
+// rule is a Rule with its paths and template parsed.
 type rule struct {
 	Rule
 
-	path   jsonPath
-	equals gjson.Result
+	path, items, itemKey jsonPath
+	equals               gjson.Result
+	messageID            *template.Template
 }
 
 func compileRules(rules []Rule) ([]rule, error) {
@@ -69,9 +84,25 @@ func compileRules(rules []Rule) ([]rule, error) {
 func (r Rule) compile() (rule, error) {
 	text, err := json.Marshal(r.Equals)
 	equals := gjson.ParseBytes(text)
-	readsAnswer := len(r.Status) > 0 || r.BodyContains != "" || r.JSON != ""
+	readsAnswer := len(r.Status) > 0 || r.BodyContains != "" || r.JSON != "" || r.Items != ""
+	messageID, idErr := template.Parse(r.MessageID, template.Text)
+	path, pathErr := parsePath(r.JSON)
+	items, itemsErr := parsePath(r.Items)
+	itemKey, keyErr := parsePath(cmp.Or(r.ItemIndex, r.ItemID))
 	switch {
-	case (r.JSON == "") != (r.Equals == nil):
+	case pathErr != nil || itemsErr != nil || keyErr != nil:
+		err = cmp.Or(pathErr, itemsErr, keyErr)
+	case idErr != nil:
+		err = fmt.Errorf("message_id: %w", idErr)
+	case r.Items == "" && r.ItemIndex+r.ItemID != "":
+		err = errors.New("item_index and item_id need items, the path of the list")
+	case r.ItemIndex != "" && r.ItemID != "":
+		err = errors.New("give item_index or item_id, not both")
+	case (r.ItemID == "") != (r.MessageID == ""):
+		err = errors.New("item_id and message_id go together")
+	case r.Items != "" && r.ItemIndex+r.ItemID+r.JSON+r.BodyContains == "":
+		err = errors.New("items needs item_index or item_id to name the failed messages, or json or body_contains to pick them out")
+	case r.JSON == "" && r.Equals != nil, r.JSON != "" && r.Equals == nil && r.Items == "":
 		err = errors.New("json and equals go together")
 	case err != nil || equals.Type == gjson.JSON:
 		err = errors.New("equals must be a string, a number or a boolean")
@@ -86,7 +117,7 @@ func (r Rule) compile() (rule, error) {
 	case r.Outcome == shaper.Unusable || r.Outcome >= shaper.Unsent:
 		err = errors.New("its outcome is not one that a rule can give")
 	}
-	return rule{r, parsePath(r.JSON), equals}, err
+	return rule{Rule: r, path: path, items: items, itemKey: itemKey, equals: equals, messageID: messageID}, err
 }
 
 func (r *rule) matches(a *reply) bool {
@@ -109,13 +140,13 @@ func (r *rule) equal(value gjson.Result) bool {
 // jsonPath is the steps to values in an answer, each escaped for gjson.
 type jsonPath []string
 
-// parsePath takes errors[].code and errors[0].code as well as errors.code and errors.0.code.
-func parsePath(text string) jsonPath {
-	steps := strings.FieldsFunc(text, func(r rune) bool { return r == '.' || r == '[' || r == ']' })
-	for i, step := range steps {
-		steps[i] = gjson.Escape(step)
+// parsePath reads a path. An empty one, or ".", leads to the value itself.
+func parsePath(text string) (jsonPath, error) {
+	if text == "" || text == "." {
+		return nil, nil
 	}
-	return steps
+	path, err := jsonpath.Parse(text)
+	return path.Escaped(), err
 }
 
 // any reports whether ok holds for a value at the path.

@@ -1,82 +1,18 @@
-package sinks
+package httpsink
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/base64"
 	"errors"
 	"io"
 	"net"
 	"net/http"
-	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"unicode"
-
-	"github.com/tidwall/gjson"
 )
-
-// secrets holds text that must not be passed on, in each spelling that an API may echo it in. The
-// longest is first, so that one inside another does not leave the rest of it showing.
-type secrets [][]byte
-
-// secrets lists Secrets and the credentials.
-func (s HTTP) secrets(r *requests) []string {
-	all := slices.Clone(s.Secrets)
-	if s.BasicAuth != nil {
-		all = append(all, s.BasicAuth.Password)
-	}
-	if r.basicAuth != nil {
-		password, _ := r.url.URL().User.Password()
-		all = append(all, password, strings.TrimPrefix(r.basicAuth[0], "Basic "))
-	}
-	if o := s.OAuth2; o != nil {
-		all = append(all, o.ClientSecret, BasicAuth{url.QueryEscape(o.ClientID), url.QueryEscape(o.ClientSecret)}.encoded())
-	}
-	return all
-}
-
-func newSecrets(texts ...string) (s secrets) {
-	var forms []string
-	for _, text := range texts {
-		if text = strings.TrimSpace(text); text == "" {
-			continue
-		}
-		quoted := gjson.AppendJSONString(nil, text)
-		inJSON := string(quoted[1 : len(quoted)-1])
-		forms = append(forms, text, url.QueryEscape(text), url.PathEscape(text), inJSON, strings.ReplaceAll(inJSON, "/", `\/`))
-		if len(text) >= minBodySecret {
-			forms = append(forms, base64.RawStdEncoding.EncodeToString([]byte(text)))
-		}
-		// An API may quote the path of a URL, or the token of a header, that is a secret as a whole.
-		if u, err := url.Parse(text); err == nil && u.Host != "" && len(u.RequestURI()) >= minBodySecret {
-			forms = append(forms, u.RequestURI())
-		}
-		if _, credential, _ := strings.Cut(text, " "); len(credential) >= minBodySecret {
-			forms = append(forms, credential)
-		}
-	}
-	slices.SortFunc(forms, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
-	for _, form := range slices.Compact(forms) {
-		s = append(s, []byte(form))
-	}
-	return s
-}
-
-// blank returns text without the secrets of at least the given length.
-func (s secrets) blank(text []byte, shortest int) []byte {
-	for _, secret := range s {
-		if len(secret) >= shortest && bytes.Contains(text, secret) {
-			text = bytes.ReplaceAll(text, secret, []byte("***"))
-		}
-	}
-	return text
-}
 
 // maxQuoted is how many bytes of an answer go into a Detail.
 const maxQuoted = 400
@@ -102,6 +38,9 @@ func describe(err error) string {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "proxyconnect" {
 		return "at the proxy, " + describe(op.Err)
 	}
+	if refusal, ok := errors.AsType[proxyError](err); ok {
+		return refusal.Error()
+	}
 	if alert := tlsAlert(err); alert != nil {
 		return "the server refused the TLS handshake (" + alert.Error() + ")"
 	}
@@ -124,6 +63,8 @@ func describe(err error) string {
 		return "the server does not speak TLS"
 	case errors.Is(err, errHungUp):
 		return errHungUp.Error()
+	case errors.Is(err, errCorrupt):
+		return errCorrupt.Error()
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return "the server hung up"
 	}

@@ -1,0 +1,101 @@
+package httpsink
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// dialTimeout bounds the making of a connection, with its proxy and TLS handshakes.
+const dialTimeout = 10 * time.Second
+
+// host is where a connection leads. Calls to the same host share connections.
+type host struct{ scheme, address string }
+
+func hostOf(u *url.URL) host {
+	port := u.Port()
+	if port == "" {
+		port = map[string]string{"http": "80", "https": "443"}[u.Scheme]
+	}
+	return host{u.Scheme, net.JoinHostPort(strings.ToLower(u.Hostname()), port)}
+}
+
+// proxyError is the status with which a proxy refused to open a tunnel.
+type proxyError int
+
+func (e proxyError) Error() string { return "the proxy answered " + summary(int(e), nil) }
+
+func newTransport(t TLS) (*http.Transport, error) {
+	config := &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)}
+	if len(t.CA) > 0 {
+		roots, err := x509.SystemCertPool()
+		if err != nil {
+			return nil, fmt.Errorf("tls_ca: %w", err)
+		}
+		if !roots.AppendCertsFromPEM(t.CA) {
+			return nil, errors.New("tls_ca: it holds no PEM certificate")
+		}
+		config.RootCAs = roots
+	}
+	if len(t.Cert)+len(t.Key) > 0 {
+		pair, err := tls.X509KeyPair(t.Cert, t.Key)
+		if err != nil {
+			return nil, fmt.Errorf("tls_cert and tls_key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return &http.Transport{
+		Proxy: http.ProxyFromEnvironment,
+		OnProxyConnectResponse: func(_ context.Context, _ *url.URL, _ *http.Request, resp *http.Response) error {
+			if resp.StatusCode != http.StatusOK {
+				return proxyError(resp.StatusCode)
+			}
+			return nil
+		},
+		DialContext:            dialSocket,
+		TLSClientConfig:        config,
+		ForceAttemptHTTP2:      true,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxHeaderBytes,
+		// Without pings, a connection that has died silently would take calls for ever.
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
+	}, nil
+}
+
+// socketKey is the context key of the *socket that dialSocket is to fill in.
+type socketKey struct{}
+
+// dialSocket opens every socket of the sink: to an API, to a token's issuer or to a proxy.
+func dialSocket(ctx context.Context, network, address string) (net.Conn, error) {
+	tcp, err := new(net.Dialer).DialContext(ctx, network, address)
+	s, wanted := ctx.Value(socketKey{}).(*socket)
+	if err != nil || !wanted {
+		return tcp, err
+	}
+	s.Conn = tcp
+	return s, nil
+}
+
+// dial opens a connection that belongs to no pool yet.
+func dial(ctx context.Context, transport *http.Transport, h host) (*conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	s, start := newSocket(), time.Now()
+	client, err := transport.NewClientConn(context.WithValue(ctx, socketKey{}, s), h.scheme, h.address)
+	if err != nil {
+		return nil, err
+	}
+	multiplexed := client.Available() > 1
+	if multiplexed {
+		s.startCoalescing()
+	}
+	now := time.Now()
+	return &conn{ClientConn: client, socket: s, multiplexed: multiplexed, opened: now, handshake: now.Sub(start)}, nil
+}
