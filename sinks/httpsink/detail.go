@@ -50,6 +50,11 @@ func describe(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
 	}
+	for _, own := range []error{errHungUp, errRefusedAfterTLS, errCorrupt} {
+		if errors.Is(err, own) {
+			return own.Error()
+		}
+	}
 	switch {
 	case is[*net.DNSError](err):
 		return "the host name could not be resolved"
@@ -61,10 +66,6 @@ func describe(err error) string {
 		return "the server's certificate has expired or is not valid"
 	case is[tls.RecordHeaderError](err):
 		return "the server does not speak TLS"
-	case errors.Is(err, errHungUp):
-		return errHungUp.Error()
-	case errors.Is(err, errCorrupt):
-		return errCorrupt.Error()
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return "the server hung up"
 	}

@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/shaper/shaper/internal/timer"
 )
 
 // dialTimeout bounds the making of a connection, with its proxy and TLS handshakes.
@@ -92,10 +94,33 @@ func dial(ctx context.Context, transport *http.Transport, h host) (*conn, error)
 	if err != nil {
 		return nil, err
 	}
-	multiplexed := client.Available() > 1
-	if multiplexed {
+	c := &conn{ClientConn: client, socket: s, multiplexed: client.Available() > 1, handshake: time.Since(start)}
+	if c.multiplexed {
 		s.startCoalescing()
+		if err := c.awaitStreamLimit(ctx); err != nil {
+			_ = c.Close()
+			return nil, err
+		}
 	}
-	now := time.Now()
-	return &conn{ClientConn: client, socket: s, multiplexed: multiplexed, opened: now, handshake: now.Sub(start)}, nil
+	c.opened = time.Now()
+	return c, nil
+}
+
+// assumedStreams is the limit that net/http uses until an HTTP/2 server has announced its own.
+const assumedStreams = 100
+
+var errRefusedAfterTLS = errors.New("the server hung up after the TLS handshake, as it does if it wants tls_cert")
+
+// awaitStreamLimit waits for the server's settings. Calls reserved past its limit would queue inside
+// net/http, behind calls that may hang. The only sign of the settings is that the limit changes, so
+// the wait ends by itself after more than a round trip.
+func (c *conn) awaitStreamLimit(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, c.handshake+50*time.Millisecond)
+	defer cancel()
+	for c.Err() == nil {
+		if c.Available() != assumedStreams || !timer.Sleep(ctx, time.Millisecond) {
+			return nil
+		}
+	}
+	return errRefusedAfterTLS
 }

@@ -336,20 +336,14 @@ func TestCallsPastAServersStreamLimitAreServed(t *testing.T) {
 	s := newSite(t, hold(n))
 	files := s.private(t)
 	s.EnableHTTP2, s.Config.HTTP2 = true, &http.HTTP2Config{MaxConcurrentStreams: 8}
+	// A slow handshake gives the server's settings time to arrive on a loaded machine.
+	s.TLS.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		time.Sleep(300 * time.Millisecond)
+		return nil, nil
+	}
 	s.StartTLS()
 	r := sinktest.Open(t, Sink{URL: s.URL, TLS: files}, nil)
-	for range n {
-		r.Start(r.Message("jobs.a", "{}"))
-	}
-	// A new connection can be given more calls than the server takes, before its settings arrive.
-	for delivered := 0; delivered < n; {
-		if call := r.Next(); call.Answer.Outcome == shaper.Unsent {
-			r.Start(call.Messages...)
-		} else {
-			sinktest.Expect(t, call.Answer, shaper.Delivered, "")
-			delivered++
-		}
-	}
+	together(t, r, n)
 }
 
 // TestUnreadCallsUseNoAttempt also pins the texts of net/http's errors.
