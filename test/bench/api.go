@@ -11,11 +11,13 @@ import (
 	"net/http/httptest"
 	"os"
 	"slices"
+
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // startAPI starts the receiver of an http sink, and returns its URL.
 func (t *trial) startAPI() (string, error) {
-	l, err := listen()
+	l, err := net.Listen("tcp", testkit.Loopback(0))
 	if err != nil {
 		return "", err
 	}
@@ -45,8 +47,9 @@ func (t *tally) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// serve answers HTTP/1.1 until l is closed. It shares the cores with the worker, so it does as little
-// as it can: it knows only requests with a Content-Length.
+// serve answers HTTP/1.1 until l is closed. It shares the cores with the worker, and a
+// testkit.Receiver would take CPU from what is measured. So it does as little as it can, and knows
+// only requests with a Content-Length.
 func serve(l net.Listener, tally *tally) {
 	for {
 		conn, err := l.Accept()

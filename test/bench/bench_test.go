@@ -51,12 +51,12 @@ func TestBodiesAreJSONOfTheRowsSize(t *testing.T) {
 	}
 }
 
-func TestTallyTellsArrivalsFromRefusalsAndStrays(t *testing.T) {
+func TestTallyTellsArrivalsFromRefusalsAndRepeats(t *testing.T) {
 	t.Parallel()
 	tally := newTally(10, 5)
 	for _, c := range []struct {
 		body string
-		want string // whether it is accepted, and the counts of accepted, refused and strays
+		want string // whether it is accepted, and the counts of accepted, refused and unexpected
 	}{
 		{`{"id":1,"pad":""}`, "true 1 0 0"},
 		{`{"id":5,"pad":""}`, "false 1 1 0"},
@@ -66,7 +66,7 @@ func TestTallyTellsArrivalsFromRefusalsAndStrays(t *testing.T) {
 		{`{"id":10,"pad":""}`, "true 4 1 2"},
 		{``, "true 4 1 3"},
 	} {
-		if got := fmt.Sprint(tally.take([]byte(c.body)), tally.accepted.Load(), tally.refused.Load(), tally.strays.Load()); got != c.want {
+		if got := fmt.Sprint(tally.take([]byte(c.body)), tally.accepted.Load(), tally.refused.Load(), tally.unexpected.Load()); got != c.want {
 			t.Errorf("after %s: %s, want %s", c.body, got, c.want)
 		}
 	}
@@ -81,8 +81,8 @@ func TestReportGivesRatiosInWhichMoreIsBetter(t *testing.T) {
 		"b false":           {3000, 2e9, 6e6, 9e6, 40},
 		"b true":            {messages: 1000, elapsed: 1e9, workerCPU: 8e6},
 	}
-	for _, raced := range []bool{true, false} {
-		r := row{name: "b", messages: 3000, sink: toNATS, raced: raced}
+	for _, hasReference := range []bool{true, false} {
+		r := row{name: "b", messages: 3000, sink: toNATS, hasReference: hasReference}
 		figures, err := compare(r, true, func(r row) ([]figure, error) { return usages[fmt.Sprint(r.name, " ", r.reference)].figures(), nil })
 		if err != nil {
 			t.Fatal(err)

@@ -5,9 +5,10 @@ import (
 	"slices"
 )
 
-// compare measures a row. To one of the first table it adds three ratios, in which more is better: its
-// rate over the plain path's, and its rate and its messages for each CPU second over the hand-written
-// worker's. Those run just before and after it, since a machine's speed drifts.
+// compare measures a row. A row of the speed table gets three more figures, in which more is better:
+// its rate over the plain path's rate, its rate over the reference worker's rate, and the reference
+// worker's CPU for each message over its own. The plain path runs just before the row and the
+// reference worker just after, because a machine's speed drifts.
 func compare(r row, withRatios bool, measure func(row) ([]figure, error)) (figures []figure, err error) {
 	if r.figures != nil {
 		return measure(r)
@@ -22,7 +23,8 @@ func compare(r row, withRatios bool, measure func(row) ([]figure, error)) (figur
 	if figures, err = measure(r); err != nil {
 		return nil, err
 	}
-	if r.reference = true; withRatios && r.raced {
+	r.reference = true
+	if withRatios && r.hasReference {
 		if reference, err = measure(r); err != nil {
 			return nil, err
 		}

@@ -51,8 +51,8 @@ func gaps(t *trial) ([]figure, error) {
 	return append(spread("error of a gap, µs", errs), u.figures()[1]), nil
 }
 
-// pass publishes one message, and returns the milliseconds until it arrived.
-func (t *trial) pass(id, key int) (float64, error) {
+// timeOne publishes one message, and returns the milliseconds until it arrived.
+func (t *trial) timeOne(id, key int) (float64, error) {
 	var m nats.Msg
 	t.compose(&m, id, key)
 	began := t.tally.now()
@@ -67,11 +67,11 @@ func (t *trial) pass(id, key int) (float64, error) {
 	return in(time.Millisecond, at-began), err
 }
 
-// passEach passes count messages from the id first on, one at a time and each with a new key.
-func (t *trial) passEach(first, count int) (waits []float64, err error) {
+// timeEach times count messages from the id first on, one at a time and each with a new key.
+func (t *trial) timeEach(first, count int) (waits []float64, err error) {
 	waits = make([]float64, count)
 	for i := 0; i < count && err == nil; i++ {
-		waits[i], err = t.pass(first+i, first+i)
+		waits[i], err = t.timeOne(first+i, first+i)
 	}
 	return waits, err
 }
@@ -83,7 +83,7 @@ func latency(t *trial) ([]figure, error) {
 	}
 	var waits []float64
 	if _, err := t.meter(func() (_ int, err error) {
-		waits, err = t.passEach(0, t.messages)
+		waits, err = t.timeEach(0, t.messages)
 		return t.messages, err
 	}); err != nil {
 		return nil, err
@@ -104,8 +104,8 @@ func idle(t *trial) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Idle must not mean deaf.
-	if _, err := t.pass(0, 0); err != nil {
+	// A worker that has stopped working would use no CPU either, so a message must still pass.
+	if _, err := t.timeOne(0, 0); err != nil {
 		return nil, err
 	}
 	return []figure{
@@ -151,7 +151,7 @@ func besideParked(t *trial) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	waits, err := t.passEach(t.messages, quietKeys)
+	waits, err := t.timeEach(t.messages, quietKeys)
 	if err == nil {
 		err = t.finish(t.keys + quietKeys)
 	}
@@ -187,10 +187,10 @@ func (t *trial) restart(id int) ([]figure, error) {
 	if err := t.startWorker(); err != nil {
 		return nil, err
 	}
-	took, err := t.pass(id, id)
+	took, err := t.timeOne(id, id)
 	if err != nil {
 		return nil, err
 	}
-	peak, err := t.worker.peakMiB()
+	peak, err := t.worker.PeakMiB()
 	return []figure{{"restart, until a new message passes, ms", took}, {"peak memory in the restart, MiB", peak}}, err
 }

@@ -36,7 +36,7 @@ func (u usage) rate() float64 { return float64(u.messages) / u.elapsed.Seconds()
 
 func (u usage) peak() figure { return figure{"peak memory, MiB", u.peakMiB} }
 
-// figures are the columns of the first table.
+// figures are the columns of the speed table.
 func (u usage) figures() []figure {
 	return []figure{
 		{"messages a second", u.rate()},

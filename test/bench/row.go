@@ -14,11 +14,11 @@ import (
 type row struct {
 	name     string
 	messages int
-	// least is the fewest messages with which the row still does what it says. -scale keeps that many.
-	least int
-	size  int // of a body; 256 if zero
-	keys  int // messages take them in turn
-	keyBy keySource
+	// minMessages is the fewest messages with which the row still does what it says. -scale keeps that many.
+	minMessages int
+	size        int // of a body; 256 if zero
+	keys        int // messages take them in turn
+	keyBy       keySource
 
 	core   bool // the source is a core subscription, not a stream
 	sink   sinkKind
@@ -31,12 +31,12 @@ type row struct {
 	// refuseEvery makes the API fail the first call for one message in so many.
 	refuseEvery int
 
-	reference bool // the hand-written worker runs in shaper's place
-	raced     bool // the hand-written worker can do the same job, so the two are compared
+	reference    bool // the reference worker, which is written by hand, runs in shaper's place
+	hasReference bool // the reference worker can do the same job, so the two are compared
 	// against names the row that this one is compared with, if that is not the plain path to its sink.
 	against string
-	// speed measures a row of the first table; the default drains the messages. A row with figures
-	// belongs to the second.
+	// speed measures a row of the speed table, and by default drains the messages. A row that has
+	// figures is measured by that function instead, and goes into the table of figures.
 	speed   func(*trial) (usage, error)
 	figures func(*trial) ([]figure, error)
 }
@@ -69,15 +69,15 @@ const (
 	byJSON    keySource = "{json.tenant}"
 )
 
-// plain returns the path without features that a row of the first table is compared with.
+// plain returns the path without features that a row of the speed table is compared with.
 func (r row) plain() row {
 	name := cmp.Or(r.against, "stream/"+string(r.sink.sinkType()))
 	return rows[slices.IndexFunc(rows, func(other row) bool { return other.name == name })]
 }
 
-// scaled also fills in the defaults.
+// scaled returns the row with its messages multiplied by factor, and its defaults filled in.
 func (r row) scaled(factor float64) row {
-	r.messages = max(int(float64(r.messages)*factor), min(r.messages, cmp.Or(r.least, 100)))
+	r.messages = max(int(float64(r.messages)*factor), min(r.messages, cmp.Or(r.minMessages, 100)))
 	r.keys = max(min(r.keys, r.messages), 1)
 	r.size, r.routes, r.keyBy = cmp.Or(r.size, 256), cmp.Or(r.routes, 1), cmp.Or(r.keyBy, bySubject)
 	return r
@@ -105,7 +105,7 @@ func (r row) file(server, admin, target string) string {
 	return strings.ReplaceAll(file.String(), "KEY", string(r.keyBy))
 }
 
-// referenceFlags says the same as file to the hand-written worker.
+// referenceFlags says the same as file to the reference worker.
 func (r row) referenceFlags(server, admin, target, ca string) []string {
 	rate, burst := openRate, openBurst
 	if r.pace > 0 {

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// No machine reaches these, so a limit with them is checked for every message and holds none back.
+// No machine reaches this rate and burst, so an "open" limit is checked for every message and holds none back.
 const (
 	openRate  = 10_000_000
 	openBurst = 1_000_000
@@ -46,16 +46,16 @@ const (
 	manyWindows = 20_000
 )
 
-// rows run in this order. Most features are measured into the nats sink: it is the cheapest, so it
-// hides the least.
+// rows run in this order. Most features are measured with the nats sink, because the cheapest sink
+// hides the least of a feature's cost.
 var rows = []row{
-	{name: "stream/http", messages: calls, sink: toHTTP, raced: true},
-	{name: "stream/jetstream", messages: stored, sink: toJetStream, raced: true},
-	{name: "core/nats", messages: 1_000_000, core: true, sink: toNATS, raced: true},
-	{name: "stream/nats", messages: published, sink: toNATS, raced: true},
+	{name: "stream/http", messages: calls, sink: toHTTP, hasReference: true},
+	{name: "stream/jetstream", messages: stored, sink: toJetStream, hasReference: true},
+	{name: "core/nats", messages: 1_000_000, core: true, sink: toNATS, hasReference: true},
+	{name: "stream/nats", messages: published, sink: toNATS, hasReference: true},
 	{name: "stream/file", messages: stored, sink: toFile},
-	{name: "core/http", messages: calls, core: true, sink: toHTTP, raced: true},
-	{name: "core/jetstream", messages: stored, core: true, sink: toJetStream, raced: true},
+	{name: "core/http", messages: calls, core: true, sink: toHTTP, hasReference: true},
+	{name: "core/jetstream", messages: stored, core: true, sink: toJetStream, hasReference: true},
 	{name: "core/file", messages: published, core: true, sink: toFile},
 
 	{name: "algorithm/leaky_bucket", messages: published, sink: toNATS, limits: limit("leaky_bucket", open)},
@@ -64,14 +64,14 @@ var rows = []row{
 	{name: "algorithm/sliding_window", messages: published, sink: toNATS, limits: limit("sliding_window", open)},
 
 	{name: "keys/1", messages: published, sink: toNATS, keys: 1, keyBy: byHeader, limits: remembered},
-	{name: "keys/1000", messages: published, sink: toNATS, keys: 1000, keyBy: byHeader, limits: remembered, raced: true},
-	{name: "keys/1000000", messages: 1_000_000, sink: toNATS, keys: 1_000_000, keyBy: byHeader, limits: remembered, raced: true},
+	{name: "keys/1000", messages: published, sink: toNATS, keys: 1000, keyBy: byHeader, limits: remembered, hasReference: true},
+	{name: "keys/1000000", messages: 1_000_000, sink: toNATS, keys: 1_000_000, keyBy: byHeader, limits: remembered, hasReference: true},
 	{name: "keys/subject", messages: published, sink: toNATS, keys: 1000, keyBy: bySubject, limits: keyedLimit},
 	{name: "keys/header", messages: published, sink: toNATS, keys: 1000, keyBy: byHeader, limits: keyedLimit},
 	{name: "keys/json", messages: published, sink: toNATS, keys: 1000, keyBy: byJSON, limits: keyedLimit},
 
 	{name: "body/100B", messages: calls, sink: toHTTP, size: 100},
-	{name: "body/10KB", messages: 20_000, sink: toHTTP, size: 10_000, raced: true},
+	{name: "body/10KB", messages: 20_000, sink: toHTTP, size: 10_000, hasReference: true},
 	{name: "body/500KB", messages: 1000, sink: toHTTP, size: 500_000},
 
 	{name: "limits/stacked", messages: published, sink: toNATS, keys: 1000, limits: limit("leaky_bucket", open) + keyedLimit + limit("sliding_window", open, keyed)},
@@ -82,19 +82,19 @@ var rows = []row{
 	{name: "ordered/nats", messages: published, sink: toNATS, keys: 1000, route: keyed + "\nordered = true"},
 	{name: "ordered/http", messages: calls, sink: toHTTP, keys: 1000, route: keyed + "\nordered = true"},
 
-	{name: "park/1", messages: stored, least: manyWindows, sink: toNATS, limits: hourly, speed: park},
-	{name: "park/1000", messages: stored, least: manyWindows, sink: toNATS, keys: 1000, limits: hourly, speed: park},
-	{name: "readback/1", messages: stored, least: manyWindows, sink: toNATS, limits: hourly, speed: readBack},
-	{name: "readback/1000", messages: stored, least: manyWindows, sink: toNATS, keys: 1000, limits: hourly, speed: readBack},
+	{name: "park/1", messages: stored, minMessages: manyWindows, sink: toNATS, limits: hourly, speed: park},
+	{name: "park/1000", messages: stored, minMessages: manyWindows, sink: toNATS, keys: 1000, limits: hourly, speed: park},
+	{name: "readback/1", messages: stored, minMessages: manyWindows, sink: toNATS, limits: hourly, speed: readBack},
+	{name: "readback/1000", messages: stored, minMessages: manyWindows, sink: toNATS, keys: 1000, limits: hourly, speed: readBack},
 	{name: "flood/drop", messages: published, sink: toNATS, limits: police("drop"), speed: dropFlood},
 	{name: "flood/dead_letter", messages: stored, sink: toNATS, limits: police("dead_letter"), speed: deadLetterFlood, against: "stream/jetstream"},
 	{name: "dlq/replay", messages: 100_000, sink: toNATS, limits: police("dead_letter"), speed: replay, against: "stream/jetstream"},
 
 	{name: "http/retry_a_tenth", messages: calls, sink: toHTTP, refuseEvery: 10, route: `retry.backoff = "10ms"`},
 	{name: "http/batch_of_100", messages: published, sink: toHTTP, sinkKeys: `batch = { size = 100, wait = "10ms" }`},
-	{name: "http/tls", messages: calls, sink: toHTTPS, sinkKeys: `tls_ca = "ca.pem"`, raced: true},
-	{name: "http/tls_http2", messages: calls / 2, sink: toHTTP2, sinkKeys: `tls_ca = "ca.pem"`, raced: true},
-	{name: "routes/200", messages: published, sink: toNATS, routes: 200, raced: true},
+	{name: "http/tls", messages: calls, sink: toHTTPS, sinkKeys: `tls_ca = "ca.pem"`, hasReference: true},
+	{name: "http/tls_http2", messages: calls / 2, sink: toHTTP2, sinkKeys: `tls_ca = "ca.pem"`, hasReference: true},
+	{name: "routes/200", messages: published, sink: toNATS, routes: 200, hasReference: true},
 
 	{name: "pace/100000/stream/nats", messages: 300_000, sink: toNATS, pace: 100_000, figures: pace},
 	{name: "pace/100000/core/nats", messages: 300_000, core: true, sink: toNATS, pace: 100_000, figures: pace},
@@ -109,8 +109,8 @@ var rows = []row{
 
 	{name: "scale/backlog/10000", messages: 10_000, sink: toHTTP, pace: 1000, figures: backlog},
 	{name: "scale/backlog/1000000", messages: 1_000_000, sink: toHTTP, pace: 1000, figures: backlog},
-	{name: "scale/parked/300000", messages: 300_000, least: manyWindows, sink: toHTTP, limits: hourly, figures: besideParked},
-	{name: "scale/parked/3000000", messages: 3_000_000, least: manyWindows, sink: toHTTP, limits: hourly, figures: besideParked},
+	{name: "scale/parked/300000", messages: 300_000, minMessages: manyWindows, sink: toHTTP, limits: hourly, figures: besideParked},
+	{name: "scale/parked/3000000", messages: 3_000_000, minMessages: manyWindows, sink: toHTTP, limits: hourly, figures: besideParked},
 	{name: "scale/keys/200000", messages: 200_000, sink: toNATS, keys: 200_000, keyBy: byHeader, limits: keyedQuota, figures: manyKeys},
 	{name: "scale/keys/2000000", messages: 2_000_000, sink: toNATS, keys: 2_000_000, keyBy: byHeader, limits: keyedQuota, figures: manyKeys},
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/shaper/shaper/stats"
 )
 
-// meter returns what the worker and the server use while work runs, which says how many messages
-// it covered. This is also the stretch that -profile records.
+// meter returns what the worker and the server use while work runs. work returns the number of
+// messages that it covered. This is also the stretch that -profile records.
 func (t *trial) meter(work func() (int, error)) (usage, error) {
-	if err := t.tellProfiler("start"); err != nil {
+	if err := t.profiler.tell("start"); err != nil {
 		return usage{}, err
 	}
 	worker0, server0, startErr := t.cpu()
@@ -23,21 +23,14 @@ func (t *trial) meter(work func() (int, error)) (usage, error) {
 	}
 	elapsed := time.Since(began)
 	worker1, server1, endErr := t.cpu()
-	peak, peakErr := t.worker.peakMiB()
-	return usage{messages, elapsed, worker1 - worker0, server1 - server0, peak}, errors.Join(startErr, endErr, peakErr, t.tellProfiler("stop"))
+	peak, peakErr := t.worker.PeakMiB()
+	return usage{messages, elapsed, worker1 - worker0, server1 - server0, peak}, errors.Join(startErr, endErr, peakErr, t.profiler.tell("stop"))
 }
 
 func (t *trial) cpu() (worker, server time.Duration, err error) {
-	worker, workerErr := t.worker.cpu()
-	server, serverErr := t.server.cpu()
+	worker, workerErr := t.worker.CPU()
+	server, serverErr := t.server.CPU()
 	return worker, server, errors.Join(workerErr, serverErr)
-}
-
-func (t *trial) tellProfiler(order string) error {
-	if t.profile == "" {
-		return nil
-	}
-	return t.worker.tell(order)
 }
 
 // follow meters a count up to total. It leaves out the first tenth, in which the worker starts.
@@ -125,8 +118,8 @@ func readBack(t *trial) (usage, error) {
 	return t.release(t.keys, "rate", "set", "r0", open)
 }
 
-// release meters a command and the arrival of all the messages that it lets go, after those that
-// came before. The command's CPU counts as the worker's.
+// release meters a command and the arrival of the messages that the command lets go. before is the
+// number of messages that had arrived already. The command's CPU counts as the worker's.
 func (t *trial) release(before int, args ...string) (usage, error) {
 	var commandCPU time.Duration
 	u, err := t.meter(func() (n int, err error) {
@@ -142,7 +135,7 @@ func (t *trial) release(before int, args ...string) (usage, error) {
 	return u, t.finish(t.messages)
 }
 
-// flood measures all but the first message overflowing, as count sees them.
+// flood measures the overflow of every message but the first. count says how many have overflowed.
 func (t *trial) flood(what string, count counter) (usage, error) {
 	if err := t.fill(); err != nil {
 		return usage{}, err

@@ -13,8 +13,8 @@ type tally struct {
 	// arrivals has, for each id, the time since epoch: zero until it comes, and negative once refused.
 	arrivals    []atomic.Int64
 	refuseEvery int
-	// A stray is a repeat, or a body that was never published.
-	accepted, refused, strays atomic.Int64
+	// An unexpected arrival is a repeat, or a body that was never published.
+	accepted, refused, unexpected atomic.Int64
 }
 
 func newTally(ids, refuseEvery int) *tally {
@@ -41,12 +41,12 @@ func (t *tally) takeOne(rest []byte) bool {
 	id, ok := number(digits)
 	switch {
 	case !ok || id >= len(t.arrivals):
-		t.strays.Add(1)
+		t.unexpected.Add(1)
 	case t.refuseEvery > 0 && id%t.refuseEvery == 0 && t.arrivals[id].CompareAndSwap(0, -1):
 		t.refused.Add(1)
 		return false
 	case t.arrivals[id].Swap(int64(t.now())) > 0:
-		t.strays.Add(1)
+		t.unexpected.Add(1)
 	default:
 		t.accepted.Add(1)
 	}

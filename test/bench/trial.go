@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
@@ -15,13 +16,14 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/shaper/shaper/internal/testkit"
 	"github.com/shaper/shaper/stats"
 )
 
 const (
-	// patience is how long a trial may go without progress.
-	patience  = time.Minute
-	pollEvery = 5 * time.Millisecond
+	// stallTimeout is how long a trial may go without progress.
+	stallTimeout = time.Minute
+	pollEvery    = 5 * time.Millisecond
 )
 
 // trial is one run of a row, with a server, a receiver and a folder of its own.
@@ -33,10 +35,11 @@ type trial struct {
 	dir      string
 	cleanups []func()
 
-	server, worker *process
+	server, worker *testkit.Process
 	nc             *nats.Conn
 	js             jetstream.JetStream
 	admin          string
+	profiler       *profiler // nil without -profile
 
 	target  string
 	tally   *tally
@@ -44,7 +47,7 @@ type trial struct {
 }
 
 func runTrial(ctx context.Context, r row, p programs, profile string) ([]figure, error) {
-	dir, err := os.MkdirTemp(filepath.Dir(p.server), "trial")
+	dir, err := os.MkdirTemp("", "shaper-trial")
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +66,7 @@ func runTrial(ctx context.Context, r row, p programs, profile string) ([]figure,
 	}
 	figures, err := t.measure()
 	if err != nil && t.worker != nil {
-		err = fmt.Errorf("%w\nThe worker's log ends:\n%s", err, t.worker.lastWords())
+		err = fmt.Errorf("%w\nThe worker's log ends:\n%s", err, t.worker.LogTail())
 	}
 	return figures, err
 }
@@ -79,25 +82,43 @@ func (t *trial) measure() ([]figure, error) {
 	return u.figures(), err
 }
 
+// start runs a program until the trial ends.
+func (t *trial) start(cmd *exec.Cmd, logName string) (*testkit.Process, error) {
+	process, err := testkit.StartProcess(cmd, filepath.Join(t.dir, logName))
+	if err == nil {
+		t.cleanups = append(t.cleanups, process.Kill)
+	}
+	return process, err
+}
+
+// reserveAddress returns a loopback address that stays free until the trial ends.
+func (t *trial) reserveAddress() (string, error) {
+	port, reservation, err := testkit.ReservePort()
+	if err == nil {
+		t.cleanups = append(t.cleanups, func() { _ = reservation.Close() })
+	}
+	return testkit.Loopback(port), err
+}
+
 func (t *trial) startServer() error {
-	address, err := freeAddress()
+	address, err := t.reserveAddress()
 	if err != nil {
 		return err
 	}
 	host, port, _ := net.SplitHostPort(address)
-	cmd := command(t.ctx, t.programs.server, "--addr", host, "--port", port, "--jetstream", "--store_dir", t.dir)
-	if t.server, err = start(cmd, filepath.Join(t.dir, "server.log")); err != nil {
+	t.server, err = t.start(testkit.Command(t.programs.server, "--addr", host, "--port", port, "--jetstream", "--store_dir", t.dir), "server.log")
+	if err != nil {
 		return err
 	}
-	t.cleanups = append(t.cleanups, t.server.kill)
 	if err := t.await("the server", func() bool {
 		t.nc, err = nats.Connect(address, nats.NoReconnect())
 		return err == nil
 	}); err != nil {
-		return fmt.Errorf("%w\n%s", err, t.server.lastWords())
+		return fmt.Errorf("%w\n%s", err, t.server.LogTail())
 	}
 	t.cleanups = append(t.cleanups, t.nc.Close)
-	if t.js, err = jetstream.New(t.nc, jetstream.WithDefaultTimeout(patience)); err == nil && !t.core {
+	t.js, err = jetstream.New(t.nc, jetstream.WithDefaultTimeout(stallTimeout))
+	if err == nil && !t.core {
 		_, err = t.js.CreateStream(t.ctx, jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}})
 	}
 	return err
@@ -106,21 +127,25 @@ func (t *trial) startServer() error {
 func (t *trial) filePath() string { return filepath.Join(t.dir, "shaper.toml") }
 func (t *trial) caPath() string   { return filepath.Join(t.dir, "ca.pem") }
 
-// startWorker does not wait for it to be ready.
+// startWorker starts shaper or the reference worker, and does not wait until the worker is ready.
 func (t *trial) startWorker() (err error) {
-	if t.admin, err = freeAddress(); err != nil {
+	t.admin, err = t.reserveAddress()
+	if err != nil {
 		return err
 	}
-	cmd := command(t.ctx, t.programs.shaper, "run", "-c", t.filePath())
+	cmd := testkit.Command(t.programs.shaper, "run", "-c", t.filePath())
 	if t.reference {
-		cmd = command(t.ctx, t.programs.reference, t.referenceFlags(t.nc.ConnectedUrl(), t.admin, t.target, t.caPath())...)
+		cmd = testkit.Command(t.programs.reference, t.referenceFlags(t.nc.ConnectedUrl(), t.admin, t.target, t.caPath())...)
 	} else if err := os.WriteFile(t.filePath(), []byte(t.file(t.nc.ConnectedUrl(), t.admin, t.target)), 0o600); err != nil {
 		return err
 	}
-	cmd.Env = append(cmd.Env, "BENCH_PROFILE="+t.profile)
-	if t.worker, err = start(cmd, filepath.Join(t.dir, "worker.log")); err == nil {
-		t.cleanups = append(t.cleanups, t.worker.kill)
+	if t.profile != "" {
+		t.profiler, err = attachProfiler(cmd, t.profile)
+		if err != nil {
+			return err
+		}
 	}
+	t.worker, err = t.start(cmd, "worker.log")
 	return err
 }
 
@@ -128,7 +153,7 @@ func (t *trial) startReadyWorker() error {
 	if err := t.startWorker(); err != nil {
 		return err
 	}
-	client := http.Client{Timeout: patience}
+	client := http.Client{Timeout: stallTimeout}
 	return t.await("the worker to be ready", func() bool {
 		answer, err := client.Get("http://" + t.admin + "/readyz")
 		if err != nil {
@@ -141,8 +166,8 @@ func (t *trial) startReadyWorker() error {
 
 // shaper runs another of the binary's commands, and returns the CPU time that it took.
 func (t *trial) shaper(args ...string) (time.Duration, error) {
-	cmd := command(t.ctx, t.programs.shaper, append(args, "-c", t.filePath())...)
-	if _, err := output(cmd); err != nil {
+	cmd := testkit.Command(t.programs.shaper, append(args, "-c", t.filePath())...)
+	if _, err := testkit.Output(cmd); err != nil {
 		return 0, err
 	}
 	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), nil
@@ -151,7 +176,7 @@ func (t *trial) shaper(args ...string) (time.Duration, error) {
 // inStatus counts what the worker reports of its first route: nothing, while it is starting.
 func (t *trial) inStatus(pick func(stats.Route) int) counter {
 	return func() (int, error) {
-		answer, err := t.nc.Request("shaper.status", nil, patience)
+		answer, err := t.nc.Request("shaper.status", nil, stallTimeout)
 		if errors.Is(err, nats.ErrNoResponders) {
 			return 0, nil
 		} else if err != nil {
@@ -173,7 +198,8 @@ func (t *trial) fill() error {
 	return t.startWorker()
 }
 
-// store waits for an ack only now and then, which is quicker and keeps within the server's queue.
+// store publishes the row's messages to the source stream. Waiting for an ack only now and then is
+// quick, and still keeps within the server's queue.
 func (t *trial) store() error {
 	var m nats.Msg
 	group := min(2000, 8<<20/t.size)
@@ -192,11 +218,11 @@ func (t *trial) store() error {
 	return expect("messages stored", t.inStream("IN"), t.messages)
 }
 
-// reach waits until count gives at least want, and returns what it gave.
+// reach waits until count is at least want, and returns the count. It fails if the count stalls.
 func (t *trial) reach(what string, count counter, want int) (int, error) {
 	var exited <-chan struct{}
 	if t.worker != nil {
-		exited = t.worker.exited
+		exited = t.worker.Exited()
 	}
 	for last, since := 0, time.Now(); ; {
 		n, err := count()
@@ -205,8 +231,8 @@ func (t *trial) reach(what string, count counter, want int) (int, error) {
 			return n, err
 		case n > last:
 			last, since = n, time.Now()
-		case time.Since(since) > patience:
-			return n, fmt.Errorf("waiting for %s: stuck at %d of %d for %v", what, n, want, patience)
+		case time.Since(since) > stallTimeout:
+			return n, fmt.Errorf("waiting for %s: stuck at %d of %d for %v", what, n, want, stallTimeout)
 		}
 		select {
 		case <-time.After(pollEvery):
@@ -239,9 +265,9 @@ func (t *trial) finish(want int) error {
 	return expect("arrivals", t.arrived, want)
 }
 
-// stopWorker lets all that the worker sent arrive, and checks that none of it was a repeat.
+// stopWorker stops the worker, waits for its last messages, and checks that no message was a repeat.
 func (t *trial) stopWorker() error {
-	if err := t.worker.stop(); err != nil {
+	if err := t.worker.Stop(); err != nil {
 		return fmt.Errorf("stopping the worker: %w", err)
 	}
 	taken := make(chan struct{})
@@ -249,8 +275,8 @@ func (t *trial) stopWorker() error {
 		return err
 	}
 	<-taken
-	if strays := t.tally.strays.Load(); strays > 0 {
-		return fmt.Errorf("%d arrivals were repeats, or were never published", strays)
+	if unexpected := t.tally.unexpected.Load(); unexpected > 0 {
+		return fmt.Errorf("%d arrivals were repeats, or were never published", unexpected)
 	}
 	return nil
 }

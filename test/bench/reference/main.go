@@ -134,7 +134,7 @@ func limiterOf(key string) *rate.Limiter {
 	return limiter
 }
 
-// serve leaves a message that fails to be redelivered.
+// serve does not ack a message whose call fails, so NATS delivers that message again.
 func serve(ctx context.Context, queue <-chan work, send func([]byte) error) {
 	for {
 		var w work
