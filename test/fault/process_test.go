@@ -8,89 +8,81 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
-// process is a program that can be started again and again. All its lives write to one log.
-type process struct {
-	name string
-	args []string
-	env  []string
-	log  *os.File
-
-	cmd   *exec.Cmd
-	ended chan struct{}
+// node is a worker or a server, which can be started again and again. All its runs write to one log.
+type node struct {
+	*testkit.Process
+	name    string
+	logPath string
+	command func() *exec.Cmd
 }
 
-func startProcess(t *testing.T, dir, name string, env []string, args ...string) *process {
+func startNode(t *testing.T, dir, name string, command func() *exec.Cmd) *node {
 	t.Helper()
-	log, err := os.Create(filepath.Join(dir, name+".log"))
-	must(t, err)
-	// No variable may point it at a real server.
-	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "NATS_") || strings.HasPrefix(variable, "SHAPER_")
-	})
-	p := &process{name: name, args: args, env: append(inherited, env...), log: log}
-	must(t, p.start())
-	t.Cleanup(func() {
-		_ = p.end(syscall.SIGKILL)
-		_ = log.Close()
-	})
-	return p
+	n := &node{name: name, logPath: filepath.Join(dir, name+".log"), command: command}
+	natstest.Must(t, os.WriteFile(n.logPath, nil, 0o600), n.start())
+	t.Cleanup(func() { n.Kill() })
+	return n
 }
 
-func (p *process) start() error {
-	cmd, ended := exec.Command(p.args[0], p.args[1:]...), make(chan struct{})
-	cmd.Env, cmd.Stdout, cmd.Stderr = p.env, p.log, p.log
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a test that times out runs no cleanup
-	if err := cmd.Start(); err != nil {
+func (n *node) start() error {
+	process, err := testkit.StartProcess(n.command(), n.logPath)
+	if err == nil {
+		n.Process = process
+	}
+	return err
+}
+
+// end sends a signal and waits for the process, which must die of the signal or exit with 0. A
+// process that has only just started may die of SIGTERM too.
+func (n *node) end(signal syscall.Signal) error {
+	if err := n.Signal(signal); err != nil {
+		return fmt.Errorf("%w; its log ends:\n%s", err, n.LogTail())
+	}
+	status, err := n.Wait()
+	if status > 0 {
+		return fmt.Errorf("%s exited with %d after the signal %q; its log ends:\n%s", n.name, status, signal, n.LogTail())
+	}
+	return err
+}
+
+// freeze returns once every thread of the process has stopped.
+func (n *node) freeze() error {
+	if err := n.Signal(syscall.SIGSTOP); err != nil {
 		return err
 	}
-	p.cmd, p.ended = cmd, ended
-	go func() {
-		_ = cmd.Wait()
-		close(ended)
-	}()
-	return nil
+	return unix.Waitid(unix.P_PID, n.PID(), new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
 }
 
-func (p *process) signal(signal syscall.Signal) error {
-	if err := p.cmd.Process.Signal(signal); err != nil {
-		<-p.ended
-		return fmt.Errorf("%s ended by itself: %v", p.name, p.cmd.ProcessState)
-	}
-	return nil
-}
+func (n *node) thaw() error { return n.Signal(syscall.SIGCONT) }
 
-// end sends a signal and waits for the process, which must die of it or exit with 0.
-func (p *process) end(signal syscall.Signal) error {
-	if err := p.signal(signal); err != nil {
-		return err
-	}
-	select {
-	case <-p.ended:
-	case <-time.After(natstest.Patience):
-		return fmt.Errorf("%s did not end after the signal %q", p.name, signal)
-	}
-	if status := p.cmd.ProcessState.ExitCode(); status > 0 {
-		return fmt.Errorf("%s exited with %d after the signal %q", p.name, status, signal)
-	}
-	return nil
-}
-
-func build(t *testing.T, pkg string, flags ...string) string {
+// ownCopy builds a program and copies it, so that a later build cannot change it in mid-run.
+func ownCopy(t *testing.T, program testkit.Program) string {
 	t.Helper()
-	binary := filepath.Join(t.TempDir(), filepath.Base(pkg))
-	out, err := exec.Command("go", slices.Concat([]string{"build", "-o", binary}, flags, []string{pkg})...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("building %s: %v\n%s", pkg, err, out)
+	shared, err := program.Build()
+	natstest.Must(t, err)
+	binary, err := os.ReadFile(shared)
+	path := filepath.Join(t.TempDir(), program.Name)
+	natstest.Must(t, err, os.WriteFile(path, binary, 0o700))
+	return path
+}
+
+func buildWorker(t *testing.T) string {
+	t.Helper()
+	if !*noLeaseCheck {
+		return ownCopy(t, testkit.Shaper)
 	}
+	binary, err := testkit.Shaper.BuildInto(t.TempDir(), withoutLeaseCheck(t))
+	natstest.Must(t, err)
 	return binary
 }
 
@@ -99,23 +91,16 @@ func withoutLeaseCheck(t *testing.T) string {
 	t.Helper()
 	const check = "func (m *Member) Valid() bool {"
 	path, err := filepath.Abs("../../internal/store/lease/member.go")
-	must(t, err)
+	natstest.Must(t, err)
 	source, err := os.ReadFile(path)
-	must(t, err)
+	natstest.Must(t, err)
 	if !strings.Contains(string(source), check) {
 		t.Fatalf("%s has no %q", path, check)
 	}
 	changed, overlay := filepath.Join(t.TempDir(), "member.go"), filepath.Join(t.TempDir(), "overlay.json")
-	must(t, os.WriteFile(changed, []byte(strings.Replace(string(source), check, check+" return true;", 1)), 0o600))
+	natstest.Must(t, os.WriteFile(changed, []byte(strings.Replace(string(source), check, check+" return true;", 1)), 0o600))
 	replace, err := json.Marshal(map[string]map[string]string{"Replace": {path: changed}})
-	must(t, err)
-	must(t, os.WriteFile(overlay, replace, 0o600))
+	natstest.Must(t, err)
+	natstest.Must(t, os.WriteFile(overlay, replace, 0o600))
 	return "-overlay=" + overlay
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
