@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // execute runs a command line on a file whose server is away, and returns all its output.
@@ -29,7 +30,7 @@ name = "mail"
 source.subjects = ["mail.>"]
 limit = [{ algorithm = "leaky_bucket", rate = "10/s", key = "{subject.2}" }]
 sink = { type = "file", path = "-" }
-`, natstest.FreePort(t)), 0o600))
+`, testkit.Port(t)), 0o600))
 	var out strings.Builder
 	root, words := newRootCommand(), strings.Split(line, " ")
 	root.SetArgs(append([]string{words[0], "-c", path}, words[1:]...))

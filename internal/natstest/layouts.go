@@ -8,13 +8,15 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // StartHubAndLeaf starts two servers with a leaf link between them, each with its own JetStream
 // domain: "hub" and "leaf". Each change is applied to the leaf's options.
 func StartHubAndLeaf(t testing.TB, changes ...func(*server.Options)) (hub, leaf *Server) {
 	t.Helper()
-	port := FreePort(t)
+	port := testkit.Port(t)
 	hub = Start(t, func(o *server.Options) {
 		o.ServerName, o.JetStreamDomain = "hub", "hub"
 		o.LeafNode = server.LeafNodeOpts{Host: "127.0.0.1", Port: port}

@@ -106,9 +106,8 @@ func (s *Server) Resume() {
 		return
 	}
 	var err error
-	if s.Server, err = server.NewServer(s.options.Clone()); err != nil {
-		s.t.Fatal(err)
-	}
+	s.Server, err = server.NewServer(s.options.Clone())
+	Must(s.t, err)
 	s.Start()
 	if !s.ReadyForConnections(Patience) {
 		s.t.Fatal("the NATS server did not start")
@@ -120,6 +119,7 @@ func (s *Server) Connect(options ...nats.Option) (*nats.Conn, jetstream.JetStrea
 	s.t.Helper()
 	options = append([]nats.Option{
 		nats.MaxReconnects(-1), nats.ReconnectWait(50 * time.Millisecond), nats.ReconnectBufSize(-1),
+		nats.Timeout(Patience),
 	}, options...)
 	nc, err := nats.Connect(s.ClientURL(), options...)
 	if err != nil {
