@@ -30,7 +30,7 @@ import (
 var (
 	seed         = flag.Uint64("seed", 1, "chooses the faults and their timing")
 	faultCount   = flag.Int("faults", 12, "how many faults to cause")
-	stormSize    = flag.Int("storm", 25, "how many faults a storm has; with 0, each fault comes on its own")
+	stormSize    = flag.Int("storm", 50, "how many faults a storm has; with 0, each fault comes on its own")
 	only         = flag.String("only", "", "after the first fault, cause only these kinds, such as kill,partition")
 	late         = flag.Duration("late", 400*time.Millisecond, "how long the machine may hold up a call that has been started")
 	keep         = flag.String("keep", "", "a folder in which to keep the logs and the history")
@@ -145,10 +145,11 @@ func (r *run) calm() {
 // awaitFlow waits for a new call on each route and each steady line, and returns how long that took.
 func (r *run) awaitFlow() time.Duration {
 	from := r.clock.now()
+	var stalled []string
 	await := func(routeOrLine string) {
 		for r.receiver.lastCall(routeOrLine).At < from {
 			if r.clock.now()-from > natstest.Patience {
-				r.t.Errorf("%s has stalled: no call since %v, and no fault since %v", routeOrLine, r.receiver.lastCall(routeOrLine).At, from)
+				stalled = append(stalled, fmt.Sprint(routeOrLine, " since ", r.receiver.lastCall(routeOrLine).At.Round(time.Millisecond)))
 				return
 			}
 			time.Sleep(50 * time.Millisecond)
@@ -159,6 +160,9 @@ func (r *run) awaitFlow() time.Duration {
 		for _, key := range route.steadyKeys {
 			await(route.name + "." + key)
 		}
+	}
+	if stalled != nil {
+		r.t.Errorf("there has been no fault since %v, and yet no call on %s", from, strings.Join(stalled, ", "))
 	}
 	return r.clock.now() - from
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/shaper/shaper/internal/natstest"
 )
 
-// A run is a series of storms, in which faults overlap, with a calm after each. Every second calm
-// has a long fault on its own, so that no other fault can excuse what that fault breaks.
+// A run is a series of storms, in which faults overlap, with a calm after each. Between two storms
+// comes a long fault on its own, so that no other fault can excuse what that fault breaks.
 
 // lane is a series of faults that follow each other. The lanes of a storm run at the same time.
 type lane struct {
@@ -84,7 +84,7 @@ func (r *run) slowDown(kind faultKind, random *rand.Rand) {
 	}
 }
 
-// loneKinds are the faults that take turns in the calms.
+// loneKinds are the faults that take turns between storms.
 var loneKinds = []faultKind{partition, hang, fillStore, rewindAll}
 
 func (r *run) causeAlone(kind faultKind, random *rand.Rand) {
@@ -123,16 +123,22 @@ func (r *run) busiestServer() *server {
 // causeFaults returns when it has caused and mended count faults, or the test has failed.
 func (r *run) causeFaults(count int, random *rand.Rand) {
 	r.isolateHolder()
-	alone := chosen(loneKinds)
-	for storms := 0; len(r.faults) < count && !r.t.Failed(); storms++ {
-		stormed := r.storm(min(count-len(r.faults), *stormSize), random)
+	left := func() int {
+		if r.t.Failed() {
+			return 0
+		}
+		return count - len(r.faults)
+	}
+	for round, alone := 0, chosen(loneKinds); left() > 0; round++ {
+		before := left()
+		r.storm(min(left(), *stormSize), random)
 		r.calm()
-		if (storms%2 == 0 || !stormed) && len(alone) > 0 && len(r.faults) < count && !r.t.Failed() {
-			r.causeAlone(alone[0], random)
+		if len(alone) > 0 && left() > 0 {
+			r.causeAlone(alone[round%len(alone)], random)
 			r.calm()
-			alone = append(alone[1:], alone[0])
-		} else if !stormed {
-			break
+		}
+		if left() == before {
+			r.t.Fatal("-only and -storm leave no kind of fault to cause")
 		}
 	}
 }
@@ -149,9 +155,8 @@ func (r *run) isolateHolder() {
 	}
 }
 
-// storm causes faults in all lanes, and returns when all are mended. It reports whether the flags
-// left it any fault to cause.
-func (r *run) storm(count int, random *rand.Rand) (stormed bool) {
+// storm causes faults in all lanes, and returns when all are mended.
+func (r *run) storm(count int, random *rand.Rand) {
 	ctx, end := context.WithCancel(r.t.Context())
 	defer end()
 	var started atomic.Int64
@@ -161,7 +166,6 @@ func (r *run) storm(count int, random *rand.Rand) (stormed bool) {
 		if len(kinds) == 0 || count == 0 {
 			continue
 		}
-		stormed = true
 		running.Go(func() {
 			// The first rest is short, so that even a small storm reaches every lane.
 			for rest := between(random, 0, l.minRest); ; rest = between(random, l.minRest, l.maxRest) {
@@ -181,7 +185,6 @@ func (r *run) storm(count int, random *rand.Rand) (stormed bool) {
 		})
 	}
 	running.Wait()
-	return stormed
 }
 
 // chosen leaves out the kinds that -only does not name.
