@@ -14,5 +14,8 @@ const (
 	ReasonShutdown         Reason = "shutdown"
 )
 
-// Reasons lists every Reason.
+// ReasonPurged is given in the result of a message that an operator purged. It never has a dead letter.
+const ReasonPurged Reason = "purged"
+
+// Reasons lists the reasons that a dead letter can have.
 var Reasons = []Reason{ReasonOverflow, ReasonExpired, ReasonRejected, ReasonRetriesExhausted, ReasonCostTooHigh, ReasonBadMessage, ReasonShutdown}

@@ -67,6 +67,7 @@ func (e *engine) send(calls []schedule.Call) {
 			calls = calls[1:]
 		}
 		r.outlet.busy += len(e.sending)
+		r.markDirty()
 		r.totals.Calls += uint64(len(e.sending))
 		r.outlet.Send(e.sending)
 		e.sending = e.sending[:0]
@@ -78,7 +79,7 @@ func (e *engine) newCall(r *runner, call schedule.Call) *Call {
 	c.outlet, c.call, c.Messages = r.outlet, call, c.one[:0]
 	for it := call.First; it != nil; it = it.Next() {
 		c.Messages = append(c.Messages, &it.Message)
-		if waited, first := it.FirstCall(call.Started); first {
+		if waited, first := it.FirstCall(call.Started()); first {
 			r.totals.Wait.Observe(waited)
 		}
 	}
@@ -114,11 +115,8 @@ func (e *engine) hear(calls []*Call, now schedule.Instant) {
 
 func (r *runner) answered(c *Call, now schedule.Instant) {
 	a := &c.Answer
-	took := time.Duration(now - c.call.Started)
+	took := time.Duration(now - c.call.Started())
 	r.totals.CallTime.Observe(took)
-	if r.callTime += (took - r.callTime) / 8; r.callTime < took/8 {
-		r.callTime = took
-	}
 	switch a.Outcome {
 	case Failed, Outage:
 		r.totals.Failed++
@@ -127,12 +125,13 @@ func (r *runner) answered(c *Call, now schedule.Instant) {
 	default:
 	}
 	if r.wantsResults() && a.Status != 0 {
-		reply := &schedule.Reply{Status: a.Status, Body: a.Body}
+		kept := new(*a)
 		for it := c.call.First; it != nil; it = it.Next() {
-			it.Reply = reply
+			it.Answer = kept
 		}
 	}
-	r.route.Answered(c.call, a, now)
+	c.call.Done(a, now)
+	r.markDirty()
 }
 
 // connect waits, off the mutex, for a connection on behalf of a line.
@@ -145,7 +144,7 @@ func (r *runner) connect(c schedule.Connect) {
 			answer = a
 		}
 	}, func(now schedule.Instant) {
-		r.route.Connected(c, answer, now)
+		c.Done(answer, now)
 		o.release()
 	})
 }

@@ -210,13 +210,14 @@ func (c *chaos) checkEmpty() {
 	r.engine.do(func(schedule.Instant) {
 		route := reflect.ValueOf(r.route).Elem()
 		paths := [][]string{
-			{"calls"}, {"connects"}, {"backlog"}, {"jammed"}, {"aside"}, {"state", "Values", "live"},
+			{"receiver", "slots", "calls"}, {"receiver", "slots", "troubledCalls"}, {"backlog"}, {"blocked"}, {"retries"},
+			{"retriesInMemory"}, {"notes", "batches"}, {"state", "Values", "live"},
 			{"gate", "waiting", "entries"}, {"saving", "waiting", "entries"},
-			{"lot", "records"}, {"lot", "count"}, {"lot", "lines"}, {"lot", "weight"}, {"lot", "transit"},
+			{"parked", "records"}, {"parked", "count"}, {"parked", "lines"}, {"parked", "weight"}, {"parked", "transit"},
 			{"s", "ready", "entries"}, {"s", "sleepers", "entries"}, {"s", "expiries", "entries"}, {"s", "retries", "entries"},
 		}
 		if r.classifier.Keyed() {
-			paths = append(paths, []string{"lines", "all"})
+			paths = append(paths, []string{"lines", "Table", "all"})
 		}
 		for _, path := range paths {
 			v := route

@@ -2,7 +2,6 @@ package shaper
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -24,6 +23,7 @@ type engine struct {
 	runners    []*runner // by schedule.Route.Owner; nil where one has left
 	work       schedule.Work
 	sending    []*Call
+	dirty      []*runner // those that have something to flush
 	spareItems spares[schedule.Item]
 	spareCalls spares[Call]
 	timer      *timer.Timer
@@ -58,7 +58,7 @@ func (c clock) of(t time.Time) time.Time { return time.Unix(0, int64(c.at)+int64
 
 func newEngine(c clock, t *timer.Timer, allowed func() bool) *engine {
 	return &engine{
-		clock: c, allowed: allowed, timer: t, wakeAt: schedule.Never, sched: schedule.New(rand.Uint64()),
+		clock: c, allowed: allowed, timer: t, wakeAt: schedule.Never, sched: schedule.New(),
 		news: make(chan struct{}, 1), livelier: make(chan struct{}, 1),
 	}
 }
@@ -162,7 +162,7 @@ func (e *engine) step(send bool) (next schedule.Instant) {
 	if send {
 		next = e.sched.Step(now, &e.work)
 	} else {
-		e.sched.Collect(&e.work)
+		e.sched.Collect(now, &e.work)
 	}
 	e.send(e.work.Calls)
 	for _, c := range e.work.Connects {
@@ -171,11 +171,23 @@ func (e *engine) step(send bool) (next schedule.Instant) {
 	for _, it := range e.work.Ended {
 		e.runners[it.Route().Owner].ended(it)
 	}
-	for _, route := range e.work.Stirred {
-		if r := e.runners[route.Owner]; r != nil && r.route == route {
-			r.attend(now)
-		}
+	for _, park := range e.work.Parks {
+		e.runners[park.Route.Owner].park(park)
 	}
+	for _, load := range e.work.Loads {
+		e.runners[load.Route.Owner].load(load)
+	}
+	for _, del := range e.work.Deletes {
+		e.runners[del.Route.Owner].deleteRecords(del)
+	}
+	for _, save := range e.work.Saves {
+		e.runners[save.Route.Owner].save(save.State, now)
+	}
+	for _, r := range e.dirty {
+		r.flush()
+	}
+	clear(e.dirty)
+	e.dirty = e.dirty[:0]
 	if len(e.work.Ended) > 0 {
 		next = min(next, now)
 	}

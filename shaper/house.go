@@ -11,7 +11,7 @@ func (r *runner) keepHouse() {
 	e := r.engine
 	e.mu.Lock()
 	now := e.clock.now()
-	due := r.attached && (r.stirred || now >= r.tidyAt)
+	due := r.attached && (r.active || now >= r.tidyAt)
 	e.mu.Unlock()
 	if !due {
 		return
@@ -20,22 +20,15 @@ func (r *runner) keepHouse() {
 		if !r.attached {
 			return
 		}
-		r.stirred = false
-		r.deleteFinished()
+		r.active = false
 		r.resizeWindow(now)
 		source := r.reader.State()
 		if now >= r.tidyAt {
 			r.tidyAt = now + schedule.Instant(idleTick*9/10)
 			r.everySecond(source, now)
 		}
-		more := r.route.Tidy(now)
-		for _, a := range r.accounts {
-			more = a.ledger.Tidy(now) || a.fenced || more
-			r.save(a, now)
-		}
-		// A full window brings no more news, though parking may be due.
-		if more || source.Full && r.mayPark() {
-			r.route.Stir()
+		if r.route.Maintain(now) {
+			r.markDirty()
 		}
 	})
 }

@@ -52,6 +52,7 @@ func (r *runner) admit(ctx context.Context, items []*schedule.Item, spare *spare
 			r.route.Admit(it, now)
 		}
 		r.totals.Received += uint64(len(items))
+		r.markDirty()
 		ok = keepingUp(now)
 		spare.topUp(&r.engine.spareItems, min(2*len(items), atOnce))
 	})
@@ -72,11 +73,11 @@ func (r *runner) appendItems(items []*schedule.Item, msgs []Message, spare *spar
 func fillItem(it *schedule.Item, m *Message, origin message.Origin, c *schedule.Classifier, s Sender) *schedule.Item {
 	it.Message = *m
 	it.Origin = origin
-	if c.Classify(it); it.Fate != nil {
+	if c.Classify(it); it.Disposition != nil {
 		return it
 	}
 	if err := s.Check(&it.Message); err != nil {
-		it.Fate = &schedule.Fate{Reason: message.ReasonBadMessage, Detail: err.Error()}
+		it.Disposition = &schedule.Disposition{Reason: message.ReasonBadMessage, Detail: err.Error()}
 	}
 	return it
 }

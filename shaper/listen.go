@@ -8,7 +8,7 @@ import (
 
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/lease"
-	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -85,7 +85,7 @@ func (w *Worker) handOn(s *slot, p *plan, left []Message) {
 	if w.site.parking != nil && len(msgs) > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
-		var refs []parking.Ref
+		var refs []stored.Ref
 		refs, err = w.site.parking.WriteReplay(ctx, p.ID, msgs)
 		for _, ref := range refs {
 			if ref != 0 {

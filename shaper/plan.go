@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/receiver"
 	"github.com/shaper/shaper/internal/rules"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
@@ -180,7 +181,7 @@ func (p *plan) policy(orders map[string]control.Orders, now time.Time) schedule.
 	own := orders[p.leases[0]]
 	policy := schedule.Policy{
 		Limits: p.limits(orders, now), MaxWait: p.MaxWait, DropExpired: p.DropExpired,
-		Attempts: p.Retry.Attempts, Backoff: p.Retry.Backoff, MaxBackoff: p.Retry.MaxBackoff,
+		Policy:      receiver.Policy{Attempts: p.Retry.Attempts, Backoff: p.Retry.Backoff, MaxBackoff: p.Retry.MaxBackoff},
 		MemoryLimit: p.Source.MemoryLimit(), Paused: own.Paused,
 	}
 	for _, key := range own.PausedKeys {
@@ -190,8 +191,12 @@ func (p *plan) policy(orders map[string]control.Orders, now time.Time) schedule.
 }
 
 func withTraits(policy schedule.Policy, t Traits) schedule.Policy {
-	policy.Concurrency, policy.ConcurrencyPerKey = max(t.Concurrency, 1), t.ConcurrencyPerKey
-	policy.BatchSize, policy.BatchWait, policy.ThrottleRoute = t.BatchSize, t.BatchWait, t.ThrottleRoute
+	policy.Concurrency, policy.MaxConcurrency, policy.ConcurrencyPerKey = t.Concurrency, t.MaxConcurrency, t.ConcurrencyPerKey
+	if t.Concurrency <= 0 && t.MaxConcurrency <= 0 {
+		policy.Concurrency = 1
+	}
+	policy.BatchSize, policy.BatchWait = t.BatchSize, t.BatchWait
+	policy.ThrottleRoute, policy.SeparateReceivers = t.ThrottleRoute, t.SeparateReceivers
 	return policy
 }
 

@@ -42,7 +42,7 @@ func (m *gauge) rates() (in, out float64) {
 }
 
 var states = map[schedule.Cause]stats.State{
-	schedule.Idle: stats.StateIdle, schedule.Flowing: stats.StateFlowing, schedule.Pacing: stats.StatePacing,
+	schedule.Idle: stats.StateIdle, schedule.Flowing: stats.StateFlowing, schedule.KeysHeld: stats.StateKeysHeld, schedule.Pacing: stats.StatePacing,
 	schedule.Saturated: stats.StateSaturated, schedule.Retrying: stats.StateRetrying, schedule.Throttling: stats.StateThrottled,
 	schedule.Down: stats.StateOutage, schedule.Paused: stats.StatePaused, schedule.Blocked: stats.StateBlocked,
 }
@@ -74,7 +74,7 @@ func (r *runner) state(report schedule.Report, source SourceState) (stats.State,
 // logState logs each trouble once, and its end once that has lasted.
 func (r *runner) logState(source SourceState, now schedule.Instant) {
 	m := &r.gauge
-	state, why := r.state(r.route.Report(now, r.callTime), source)
+	state, why := r.state(r.route.Report(now), source)
 	switch state {
 	case stats.StateThrottled, stats.StateOutage, stats.StatePaused, stats.StateBlocked:
 		if state != m.logged {
@@ -91,12 +91,17 @@ func (r *runner) logState(source SourceState, now schedule.Instant) {
 
 // report fills in what is known of a route that runs here.
 func (r *runner) report(s *stats.Route, now schedule.Instant) {
-	report, source := r.route.Report(now, r.callTime), r.reader.State()
+	report, source := r.route.Report(now), r.reader.State()
 	r.countLost(source)
 	s.State, s.HeldBy = r.state(report, source)
 	s.RateIn, s.RateOut = r.gauge.rates()
 	s.Backlog, s.Parked = report.Backlog+source.Pending, report.Parked
 	s.InFlight, s.Lines, s.OldestWaitSeconds = report.InFlight, report.Lines, report.Oldest.Seconds()
+	in := report.LinesIn
+	s.LinesIn = stats.LineStates{
+		Sound: in[schedule.LineSound], Paused: in[schedule.LinePaused], Throttled: in[schedule.LineThrottled],
+		Outage: in[schedule.LineDown], Blocked: in[schedule.LineBlocked],
+	}
 	for _, l := range report.Busiest {
 		s.BusiestKeys = append(s.BusiestKeys, stats.Key(l))
 	}

@@ -3,6 +3,7 @@ package shaper
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -18,7 +19,7 @@ func (r *runner) restore(ctx context.Context, p *plan) (held []Message, err erro
 			return nil, err
 		}
 	}
-	r.route = schedule.NewRoute(r.classifier, ledger)
+	r.route = schedule.NewRoute(r.classifier, ledger, r, rand.Uint64())
 	r.route.SetLag(r.stores.lag())
 	if !r.volatile {
 		if held, err = r.reader.Read(ctx, nil); err != nil {

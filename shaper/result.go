@@ -27,11 +27,11 @@ func (r *runner) tellReader(ended []*schedule.Item) {
 	results := make([]message.Result, len(ended))
 	for i, it := range ended {
 		results[i] = message.Result{Message: &it.Message, Outcome: outcomeOf(it)}
-		if it.Fate != nil {
-			results[i].Reason, results[i].Detail = it.Fate.Reason, it.Fate.Detail
+		if it.Disposition != nil {
+			results[i].Reason, results[i].Detail = it.Disposition.Reason, it.Disposition.Detail
 		}
-		if it.Reply != nil {
-			results[i].Status, results[i].Body = it.Reply.Status, it.Reply.Body
+		if it.Answer != nil {
+			results[i].Status, results[i].Body = it.Answer.Status, it.Answer.Body
 		}
 	}
 	reader.Results(results)

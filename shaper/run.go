@@ -40,7 +40,7 @@ func (r *run) stop(how ending) {
 func (w *Worker) launch(patience context.Context, s *slot, p *plan) {
 	ctx, cancel := context.WithCancel(context.Background())
 	r := newRunner(w.engine, w.site.stores, w.env(w.site, p, w.plans), p, &s.totals)
-	r.purged = func(purge control.Purge) { go w.removePurge(p.leases[0], purge) }
+	r.carriedOut = func(remove func(*control.Orders)) { go w.removeOrder(p.leases[0], remove) }
 	if s.listening != nil {
 		r.reader, r.lost = s.listening.reader, s.listening.lost
 	}

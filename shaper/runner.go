@@ -48,8 +48,9 @@ type runner struct {
 	outlet *outlet
 	window window
 	purges []control.Purge
-	// purged is told of each purge that has been carried out.
-	purged func(control.Purge)
+	resets []control.Reset // those that have been carried out, and are still on record
+	// carriedOut is given the edit that takes an order off the record.
+	carriedOut func(remove func(*control.Orders))
 
 	attached, stopping, abandoning bool
 	pending                        int // tasks in the background
@@ -59,16 +60,16 @@ type runner struct {
 	acks                           []uint64
 	lot                            lot
 
-	stirred  bool
-	tidyAt   schedule.Instant
-	gauge    gauge
-	totals   *stats.Totals
-	sent     uint64
-	settled  uint64
-	lost     int64
-	callTime time.Duration
-	lastFate *schedule.Fate
-	logged   map[string]time.Time
+	// dirty is set while the runner is in the engine's dirty, and active until its next housekeeping.
+	dirty, active bool
+	tidyAt        schedule.Instant
+	gauge         gauge
+	totals        *stats.Totals
+	sent          uint64
+	settled       uint64
+	lost          int64
+	lastLogged    *schedule.Disposition
+	logged        map[string]time.Time
 }
 
 // settings is what a runner is told to keep to. It can change while the route runs.
@@ -76,6 +77,7 @@ type settings struct {
 	plan   *plan
 	policy schedule.Policy
 	purges []control.Purge
+	resets []control.Reset
 }
 
 func newRunner(e *engine, s *stores, env Env, p *plan, totals *stats.Totals) *runner {
@@ -108,10 +110,9 @@ func (r *runner) attach(s settings, first []Message) error {
 			r.route.Admit(it, now)
 		}
 		r.totals.Received += uint64(len(items))
-		r.engine.sched.Attach(r.route)
-		r.route.Stir()
-		// The sink gets a moment to show how fast it is.
-		r.attached, r.window.measuredAt, r.lot.spillAt = true, now, now+schedule.Instant(150*time.Millisecond)
+		r.engine.sched.Attach(r.route, now)
+		r.markDirty()
+		r.attached, r.window.measuredAt = true, now
 	})
 	if err != nil {
 		_ = o.Close()
@@ -144,6 +145,7 @@ func (r *runner) update(s settings) (err error) {
 func (r *runner) apply(s settings, o *outlet, now schedule.Instant) error {
 	r.plan, r.purges = s.plan, s.purges
 	r.purge(now)
+	r.reset(s.resets, now)
 	policy, old := withTraits(s.policy, o.Traits()), r.outlet
 	if o == old && reflect.DeepEqual(policy, r.policy) {
 		return nil
@@ -153,7 +155,7 @@ func (r *runner) apply(s settings, o *outlet, now schedule.Instant) error {
 		old.busy++
 		old.release()
 		if sinkDiffers(old.plan.Sink, o.plan.Sink) {
-			r.route.SinkChanged()
+			r.route.SinkChanged(now)
 		}
 	}
 	shared, next := map[string]*checkpoint.State{}, 1
@@ -169,22 +171,36 @@ func (r *runner) apply(s settings, o *outlet, now schedule.Instant) error {
 	r.policy = policy
 	r.window.bound(policy, r.classifier.Keyed())
 	r.resizeWindow(now)
-	r.route.Stir()
+	r.markDirty()
 	return r.route.SetPolicy(policy, o, shared, now)
 }
 
 func (r *runner) purge(now schedule.Instant) {
 	r.purges = slices.DeleteFunc(slices.Clone(r.purges), func(p control.Purge) bool {
-		var key *string
-		if p.Key != nil {
-			key = new(string(*p.Key))
-		}
-		done := r.route.Purge(key, p.Before, now) && r.attached
+		done := r.route.Purge(keyOf(p.Key), p.Before, now) && r.attached
 		if done {
-			r.purged(p)
+			r.carriedOut(func(o *control.Orders) { o.RemovePurge(p) })
 		}
 		return done
 	})
+}
+
+// reset carries out each of the orders once.
+func (r *runner) reset(orders []control.Reset, now schedule.Instant) {
+	for _, order := range orders {
+		if !slices.ContainsFunc(r.resets, order.Equal) {
+			r.route.Reset(keyOf(order.Key), now)
+			r.carriedOut(func(o *control.Orders) { o.RemoveReset(order) })
+		}
+	}
+	r.resets = orders
+}
+
+func keyOf(key *[]byte) *string {
+	if key == nil {
+		return nil
+	}
+	return new(string(*key))
 }
 
 // fail asks for the route to be started again.
@@ -204,27 +220,25 @@ func (r *runner) background(task func(), finish func(now schedule.Instant)) {
 			if r.pending--; finish != nil {
 				finish(now)
 			}
-			r.route.Stir()
+			r.markDirty()
 		})
 	}()
 }
 
-// attend starts whatever the route is waiting for. It follows anything that happens to the route.
-func (r *runner) attend(now schedule.Instant) {
+// markDirty has the runner flushed at the end of the engine's present step.
+func (r *runner) markDirty() {
+	if !r.dirty {
+		r.dirty = true
+		r.engine.dirty = append(r.engine.dirty, r)
+	}
+}
+
+// flush starts the writes that settle the messages which have ended.
+func (r *runner) flush() {
+	r.dirty, r.active = false, true
 	r.ack()
 	r.storeLetters()
 	r.publishResults()
-	for _, a := range r.accounts {
-		if a.fenced && !r.stopping {
-			r.route.Stop()
-			r.fail(fmt.Errorf("%s: %w", a.owner, a.problem))
-		} else if a.ledger.Urgent() {
-			r.save(a, now)
-		}
-	}
-	r.load()
-	r.spill(now)
-	r.stirred = true
 	r.engine.liven()
 }
 
@@ -237,7 +251,12 @@ func (r *runner) ack() {
 
 // save writes one of the route's accounts. A message is metered only once, so if one that overflowed
 // lost its ack in a crash, it would be delivered. The source's mark therefore goes with the meters.
-func (r *runner) save(a *account, now schedule.Instant) {
+func (r *runner) save(state *checkpoint.State, now schedule.Instant) {
+	a := r.accounts[slices.IndexFunc(r.accounts, func(a *account) bool { return a.ledger == state })]
+	if a.fenced && !r.stopping {
+		r.route.Stop()
+		r.fail(fmt.Errorf("%s: %w", a.owner, a.problem))
+	}
 	if a == r.accounts[0] && r.markDue && !a.saving {
 		r.ack()
 		a.ledger.SetMark(r.reader.Mark())

@@ -37,14 +37,14 @@ func (s *stage) take() []*schedule.Item {
 
 func (r *runner) ended(it *schedule.Item) {
 	switch {
-	case it.Fate == nil || it.Fate.Drop:
+	case it.Disposition == nil || it.Disposition.Drop:
 		r.announce(it)
 	case r.stores.deadLetters == nil:
 		r.lose(it, errNoJetStream)
 	default:
 		r.letters.waiting = append(r.letters.waiting, it)
 	}
-	r.route.Stir()
+	r.markDirty()
 }
 
 var errNoJetStream = errors.New("the server has no JetStream")
@@ -52,8 +52,8 @@ var errNoJetStream = errors.New("the server has no JetStream")
 // lose drops a core message whose dead letter has nowhere to go.
 func (r *runner) lose(it *schedule.Item, why error) {
 	r.logRarely("lost", "dropping messages, since their dead letters cannot be stored",
-		zap.String("reason", string(it.Fate.Reason)), zap.Error(why))
-	it.Fate = &schedule.Fate{Reason: it.Fate.Reason, Detail: it.Fate.Detail, Drop: true}
+		zap.String("reason", string(it.Disposition.Reason)), zap.Error(why))
+	it.Disposition = &schedule.Disposition{Reason: it.Disposition.Reason, Detail: it.Disposition.Detail, Drop: true}
 	r.announce(it)
 }
 
@@ -65,7 +65,8 @@ func (r *runner) storeLetters() {
 	letters := make([]deadletter.Letter, len(group))
 	for i, it := range group {
 		letters[i] = deadletter.Letter{
-			Message: &it.Message, Route: r.plan.Name, RouteID: r.plan.ID, Reason: it.Fate.Reason, Detail: it.Fate.Detail,
+			Message: &it.Message, Route: r.plan.Name, RouteID: r.plan.ID, Reason: it.Disposition.Reason, Detail: it.Disposition.Detail,
+			KeepID: it.MayHaveActed(),
 		}
 	}
 	var errs []error
@@ -79,7 +80,7 @@ func (r *runner) storeLetters() {
 				r.lose(it, errs[i])
 			default:
 				r.letterProblem = errs[i]
-				r.route.Jammed(it, now)
+				it.DeadLetterBlocked(now)
 			}
 		}
 	})
@@ -132,41 +133,44 @@ func result(it *schedule.Item) *nats.Msg {
 	m.Header.Set(jetstream.MsgIDHeader, "result-"+it.Instance())
 	m.Header.Set(id, it.ID())
 	m.Header.Set(outcome, outcomeOf(it))
-	if it.Fate != nil && it.Fate.Reason != "" {
-		m.Header.Set(reason, string(it.Fate.Reason))
+	if it.Disposition != nil {
+		m.Header.Set(reason, string(it.Disposition.Reason))
 	}
-	if it.Reply != nil {
-		m.Header.Set(status, strconv.Itoa(it.Reply.Status))
-		m.Data = it.Reply.Body
+	if it.Answer != nil {
+		m.Header.Set(status, strconv.Itoa(it.Answer.Status))
+		m.Data = it.Answer.Body
+		if it.Answer.Truncated {
+			m.Header.Set("Shaper-Truncated", "true")
+		}
 	}
 	return m
 }
 
 func outcomeOf(it *schedule.Item) string {
 	switch {
-	case it.Fate == nil:
+	case it.Disposition == nil:
 		return "delivered"
-	case it.Fate.Drop:
+	case it.Disposition.Drop:
 		return "dropped"
 	}
 	return "dead_lettered"
 }
 
 func (r *runner) settle(it *schedule.Item) {
-	switch fate := it.Fate; {
-	case fate == nil:
+	switch d := it.Disposition; {
+	case d == nil:
 		r.totals.Delivered++
-	case fate.Drop:
+	case d.Drop:
 		r.totals.Dropped++
-		r.logFate("dropping messages", fate)
+		r.logDisposition("dropping messages", d)
 	default:
 		r.totals.DeadLettered++
-		r.totals.DeadLetteredBy[string(fate.Reason)]++
-		r.logFate("dead-lettering messages", fate)
+		r.totals.DeadLetteredBy[string(d.Reason)]++
+		r.logDisposition("dead-lettering messages", d)
 	}
 	r.settled++
-	r.markDue = r.markDue || it.Fate != nil && it.Fate.Reason == message.ReasonOverflow
-	if r.route.Settled(it) {
+	r.markDue = r.markDue || it.Disposition != nil && it.Disposition.Reason == message.ReasonOverflow
+	if it.Settled() {
 		r.acks = append(r.acks, it.Sequence)
 	}
 	if it.Reusable() {
@@ -174,10 +178,10 @@ func (r *runner) settle(it *schedule.Item) {
 	}
 }
 
-func (r *runner) logFate(what string, fate *schedule.Fate) {
-	if fate != r.lastFate {
-		r.lastFate = fate
-		r.logRarely(string(fate.Reason), what, zap.String("reason", string(fate.Reason)), zap.String("detail", fate.Detail))
+func (r *runner) logDisposition(what string, d *schedule.Disposition) {
+	if d != r.lastLogged {
+		r.lastLogged = d
+		r.logRarely(string(d.Reason), what, zap.String("reason", string(d.Reason)), zap.String("detail", d.Detail))
 	}
 }
 
@@ -190,7 +194,7 @@ func (r *runner) logRarely(kind, message string, fields ...zap.Field) {
 	r.logged[kind] = now
 }
 
-var shutdownFate = &schedule.Fate{Reason: message.ReasonShutdown, Detail: "the worker stopped before its turn came"}
+var shutdown = &schedule.Disposition{Reason: message.ReasonShutdown, Detail: "the worker stopped before its turn came"}
 
 // explainFull adds what to do to an error from a store that is full.
 func explainFull(err error, advice string) string {

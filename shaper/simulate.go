@@ -44,7 +44,7 @@ func Simulate(ctx context.Context, routes []Route, callTime time.Duration, traff
 	if err != nil {
 		return err
 	}
-	s := &simulation{sched: schedule.New(0), callTime: schedule.Instant(max(callTime, 0)), ended: ended}
+	s := &simulation{sched: schedule.New(), callTime: schedule.Instant(max(callTime, 0)), ended: ended}
 	for _, p := range plans {
 		o, err := openOutlet(ctx, p.Sink, Env{Log: zap.NewNop(), RouteID: p.ID}, func(...*Call) {})
 		if err != nil {
@@ -110,12 +110,12 @@ func (s *simulation) start(now schedule.Instant) error {
 			}
 			r.ledgers = append(r.ledgers, shared[l.Name])
 		}
-		r.Route = schedule.NewRoute(r.plan.classifier, r.ledgers[0])
+		r.Route = schedule.NewRoute(r.plan.classifier, r.ledgers[0], nil, 0)
 		r.Owner = i
 		if err := r.SetPolicy(policy, r.outlet, shared, now); err != nil {
 			return err
 		}
-		s.sched.Attach(r.Route)
+		s.sched.Attach(r.Route, now)
 	}
 	return nil
 }
@@ -145,7 +145,7 @@ func (s *simulation) publish(ctx context.Context, r *simulatedRoute, m *Message)
 	s.now, s.wakeAt = at, at
 	s.unsettled++
 	r.Admit(fillItem(new(schedule.Item), m, message.Origin{}, r.plan.classifier, r.outlet), at)
-	s.sched.Collect(&s.work)
+	s.sched.Collect(at, &s.work)
 	s.carryOut()
 	return nil
 }
@@ -161,8 +161,7 @@ func (s *simulation) runBefore(ctx context.Context, until schedule.Instant) erro
 			return nil
 		}
 		for s.now = next; s.nextAnswer() <= s.now; s.answered++ {
-			call := s.inFlight[s.answered]
-			call.First.Route().Answered(call, &Answer{Outcome: Delivered}, s.now)
+			s.inFlight[s.answered].Done(&Answer{Outcome: Delivered}, s.now)
 		}
 		if 2*s.answered >= len(s.inFlight) {
 			s.inFlight, s.answered = append(s.inFlight[:0], s.inFlight[s.answered:]...), 0
@@ -176,7 +175,7 @@ func (s *simulation) nextAnswer() schedule.Instant {
 	if s.answered == len(s.inFlight) {
 		return schedule.Never
 	}
-	return s.inFlight[s.answered].Started + s.callTime
+	return s.inFlight[s.answered].Started() + s.callTime
 }
 
 // carryOut starts calls, and settles messages and saves ledgers in no time.
@@ -184,20 +183,18 @@ func (s *simulation) carryOut() {
 	s.inFlight = append(s.inFlight, s.work.Calls...)
 	for _, it := range s.work.Ended {
 		e := Ending{Route: it.Route().Owner, Message: &it.Message, At: time.Unix(0, int64(s.now)), Outcome: outcomeOf(it)}
-		if it.Fate != nil {
-			e.Reason, e.Detail = string(it.Fate.Reason), it.Fate.Detail
+		if it.Disposition != nil {
+			e.Reason, e.Detail = string(it.Disposition.Reason), it.Disposition.Detail
 		}
-		it.Route().Settled(it)
+		it.Settled()
 		s.unsettled--
 		s.wakeAt = s.now
 		s.ended(e)
 	}
-	for _, route := range s.work.Stirred {
-		for _, ledger := range s.routes[route.Owner].ledgers {
-			for ledger.Urgent() {
-				s.sched.Saved(ledger, ledger.Batch(s.now), true, s.now)
-				s.wakeAt = s.now
-			}
+	for _, save := range s.work.Saves {
+		for save.State.Urgent() {
+			s.sched.Saved(save.State, save.State.Batch(s.now), true, s.now)
+			s.wakeAt = s.now
 		}
 	}
 	s.work.Reset()

@@ -49,10 +49,11 @@ type Batcher interface {
 
 // Traits is how a Sender wants to be driven.
 type Traits struct {
-	// Concurrency is the most calls in flight.
-	Concurrency int
-	// ConcurrencyPerKey is the most for one line. Zero means half of Concurrency on a route with
-	// keys, and all of it otherwise.
+	// Concurrency is a hard cap on the calls in flight. With zero and a MaxConcurrency, the worker keeps
+	// as many in flight as the route's limits need, up to that or 4,096. With neither, it is 1.
+	Concurrency    int
+	MaxConcurrency int
+	// ConcurrencyPerKey is a hard cap for one line. With zero, the worker leaves room for other lines.
 	ConcurrencyPerKey int
 	// BatchSize, if above 1, is the most messages in a call, and BatchWait how long the first of
 	// them waits for the rest.

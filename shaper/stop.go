@@ -56,7 +56,7 @@ func (r *runner) stop(patience context.Context, how ending, stopReading func(dra
 	if r.volatile {
 		left = r.clearMemory(how, quiet)
 	}
-	e.do(func(schedule.Instant) { r.deleteFinished() })
+	e.do(func(now schedule.Instant) { r.route.Maintain(now) })
 	e.await(context.Background(), quiet)
 	e.do(func(schedule.Instant) {
 		r.countLost(r.reader.State())
@@ -85,7 +85,9 @@ func (r *runner) clearMemory(how ending, quiet func(schedule.Instant) bool) (lef
 	}
 	r.engine.do(func(schedule.Instant) {
 		r.abandoning = true
-		r.route.Abandon(items, shutdownFate)
+		for _, it := range items {
+			it.Abandon(shutdown)
+		}
 	})
 	r.engine.await(context.Background(), quiet)
 	return nil

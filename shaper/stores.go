@@ -14,7 +14,7 @@ import (
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/journal"
-	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/internal/timer"
 )
 
@@ -39,9 +39,9 @@ type journalWriter interface {
 }
 
 type parkingStore interface {
-	Write(ctx context.Context, routeID string, msgs []*Message) ([]parking.Ref, error)
-	WriteReplay(ctx context.Context, routeID string, msgs []*Message) ([]parking.Ref, error)
-	Read(ctx context.Context, routeID string, refs []parking.Ref) ([]Message, error)
+	Write(ctx context.Context, routeID string, msgs []*Message) ([]stored.Ref, error)
+	WriteReplay(ctx context.Context, routeID string, msgs []*Message) ([]stored.Ref, error)
+	Read(ctx context.Context, routeID string, refs []stored.Ref) ([]Message, error)
 	Scan(ctx context.Context, routeID string, visit func(record uint64, msgs []Message)) error
 	ScanReplays(ctx context.Context, routeID string, after uint64, visit func(record uint64, msgs []Message)) error
 	Delete(ctx context.Context, records []uint64) error

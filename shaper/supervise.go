@@ -192,7 +192,7 @@ func (w *Worker) settings(run *run) settings {
 	if !run.lapse.IsZero() {
 		run.lapses = time.AfterFunc(run.lapse.Sub(now), func() { signal(w.changed) })
 	}
-	return settings{plan: p, policy: p.policy(w.orders, now), purges: w.orders[p.leases[0]].Purges}
+	return settings{plan: p, policy: p.policy(w.orders, now), purges: w.orders[p.leases[0]].Purges, resets: w.orders[p.leases[0]].Resets}
 }
 
 func (w *Worker) runnerOf(id string) *runner {
@@ -204,11 +204,11 @@ func (w *Worker) runnerOf(id string) *runner {
 	return nil
 }
 
-// removePurge takes an order off the books once it has been carried out.
-func (w *Worker) removePurge(owner string, p control.Purge) {
+// removeOrder takes an order off the record once it has been carried out.
+func (w *Worker) removeOrder(owner string, remove func(*control.Orders)) {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
-	if err := w.site.control.Change(ctx, owner, func(o *control.Orders) { o.RemovePurge(p) }); err != nil {
-		w.log.Debug("a purge that is done stays on record", zap.Error(err))
+	if err := w.site.control.Change(ctx, owner, remove); err != nil {
+		w.log.Debug("an order that is done stays on record", zap.Error(err))
 	}
 }

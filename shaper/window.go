@@ -1,6 +1,7 @@
 package shaper
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
@@ -24,7 +25,7 @@ type window struct {
 // bound works out the least and the most for a policy.
 func (w *window) bound(policy schedule.Policy, keyed bool) {
 	batch := max(policy.BatchSize, 1)
-	w.most = min(max(fullWindow, 2*policy.Concurrency*batch), 1<<16)
+	w.most = min(max(fullWindow, 2*cmp.Or(policy.Concurrency, policy.MaxConcurrency)*batch), 1<<16)
 	least := float64(min(512*batch, w.most))
 	for _, l := range policy.Limits {
 		// Keys and overflow need a view of what lies behind.
@@ -51,6 +52,9 @@ func (r *runner) resizeWindow(now schedule.Instant) {
 		w.measuredAt, w.settledThen = now, r.settled
 	}
 	size := min(max(w.least, 2*r.outlet.busy*max(r.policy.BatchSize, 1), int(w.outflow/2)), w.most)
+	if r.route.Probing() {
+		size = max(size, fullWindow)
+	}
 	if size != w.size {
 		w.size = size
 		r.reader.SetWindow(size)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/journal"
-	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/stored"
 )
 
 // world is what outlasts a worker in these tests: sources and stores, in memory and on virtual time.
@@ -134,16 +134,16 @@ func (l *life) Put(_ context.Context, letters []deadletter.Letter) []error {
 	return nil
 }
 
-func (l *life) Write(_ context.Context, route string, msgs []*Message) ([]parking.Ref, error) {
+func (l *life) Write(_ context.Context, route string, msgs []*Message) ([]stored.Ref, error) {
 	return l.park(record{route: route}, msgs)
 }
 
-func (l *life) WriteReplay(_ context.Context, route string, msgs []*Message) ([]parking.Ref, error) {
+func (l *life) WriteReplay(_ context.Context, route string, msgs []*Message) ([]stored.Ref, error) {
 	return l.park(record{route: route, replay: true}, msgs)
 }
 
-func (l *life) park(kind record, msgs []*Message) ([]parking.Ref, error) {
-	refs := make([]parking.Ref, len(msgs))
+func (l *life) park(kind record, msgs []*Message) ([]stored.Ref, error) {
+	refs := make([]stored.Ref, len(msgs))
 	if l.full {
 		return refs, errors.New("no room")
 	}
@@ -154,7 +154,7 @@ func (l *life) park(kind record, msgs []*Message) ([]parking.Ref, error) {
 			r := kind
 			for i, m := range msgs[from:min(from+perRecord, len(msgs))] {
 				r.msgs = append(r.msgs, Message{Subject: m.Subject, Header: m.Header, Body: m.Body, Published: m.Published, Sequence: m.Sequence})
-				refs[from+i] = parking.NewRef(l.last, i)
+				refs[from+i] = stored.NewRef(l.last, i)
 			}
 			l.records[l.last] = r
 		})
@@ -165,7 +165,7 @@ func (l *life) park(kind record, msgs []*Message) ([]parking.Ref, error) {
 	return refs, nil
 }
 
-func (l *life) Read(_ context.Context, _ string, refs []parking.Ref) (msgs []Message, err error) {
+func (l *life) Read(_ context.Context, _ string, refs []stored.Ref) (msgs []Message, err error) {
 	err = l.write(func() {
 		for _, ref := range refs {
 			msgs = append(msgs, l.records[ref.Record()].msgs[ref.Index()])

@@ -23,6 +23,7 @@ type State string
 const (
 	StateIdle      State = "idle"      // nothing waits
 	StateFlowing   State = "flowing"   // messages leave as they come
+	StateKeysHeld  State = "keys_held" // single keys are paused, throttled or down, and the others flow
 	StatePacing    State = "pacing"    // messages wait for a limit
 	StateSaturated State = "saturated" // messages wait for calls in flight
 	StateRetrying  State = "retrying"  // messages wait for their next attempt
@@ -36,7 +37,7 @@ const (
 
 // States lists every State.
 var States = []State{
-	StateIdle, StateFlowing, StatePacing, StateSaturated, StateRetrying, StateThrottled, StateOutage,
+	StateIdle, StateFlowing, StateKeysHeld, StatePacing, StateSaturated, StateRetrying, StateThrottled, StateOutage,
 	StatePaused, StateBlocked, StateStarting, StateStandby,
 }
 
@@ -61,6 +62,8 @@ type Route struct {
 	Parked   int64 `json:"parked"`
 	InFlight int   `json:"in_flight"`
 	Lines    int   `json:"lines"`
+	// LinesIn splits Lines by what holds each one back, apart from what holds back the whole route.
+	LinesIn LineStates `json:"lines_in"`
 	// OldestWaitSeconds is the age of the oldest message that waits.
 	OldestWaitSeconds float64 `json:"oldest_wait_seconds"`
 	// DrainSeconds estimates when the backlog will be gone, if nothing more is published. It is nil
@@ -69,6 +72,16 @@ type Route struct {
 	BusiestKeys  []Key    `json:"busiest_keys"`
 
 	Totals Totals `json:"totals"`
+}
+
+// LineStates counts a route's lines by their state.
+type LineStates struct {
+	Sound     int `json:"sound"`
+	Paused    int `json:"paused"`
+	Throttled int `json:"throttled"`
+	Outage    int `json:"outage"`
+	// Blocked lines have a dead letter that cannot be stored.
+	Blocked int `json:"blocked"`
 }
 
 // Limit is one limit in force.

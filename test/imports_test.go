@@ -18,9 +18,10 @@ const module = "github.com/shaper/shaper/"
 var layers = [][]string{
 	{"algorithms", "message", "stats", "internal/stored", "internal/table"},
 	{"internal/template", "internal/natsmsg", "internal/timer"},
-	{"internal/budget"},
+	{"internal/budget", "internal/receiver"},
 	{"internal/checkpoint"},
-	{"internal/schedule", "internal/store"},
+	{"internal/schedule"},
+	{"internal/store"},
 	{"shaper"},
 	{"sources", "sinks"},
 	{"internal/config"},
@@ -31,9 +32,10 @@ var layers = [][]string{
 
 // bans lists what a package must not import, although its layer would allow it.
 var bans = map[string][]string{
-	"algorithms": {"github.com/nats-io"},
-	"sources":    {"sinks"},
-	"sinks":      {"sources"},
+	"algorithms":        {"github.com/nats-io"},
+	"internal/schedule": {"github.com/nats-io"},
+	"sources":           {"sinks"},
+	"sinks":             {"sources"},
 }
 
 func within(pkg string, trees ...string) bool {
@@ -78,7 +80,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		reached := []string{pkg}
 		for i := 0; i < len(reached); i++ {
 			for _, imported := range imports[reached[i]] {
-				if layerOf(imported) > layerOf(pkg) || within(imported, bans[top]...) {
+				if layerOf(imported) > layerOf(pkg) || within(imported, bans[top]...) || within(imported, bans[pkg]...) {
 					t.Errorf("%s must not depend on %s, which %s imports", pkg, imported, reached[i])
 				} else if !slices.Contains(reached, imported) {
 					reached = append(reached, imported)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -45,14 +46,20 @@ func newResumeCommand() *cobra.Command {
 		Short: "Lift a pause",
 		Long: `Lift the pause of a route, or of one key. What has waited leaves within the limits.
 
-A route and its keys are paused apart: resuming one does not resume the other.`,
+A route and its keys are paused apart: resuming one does not resume the other.
+
+With --now it also ends what the API's answers hold back: a pause that the API asked for, an outage,
+a learned rate, an announced quota and the backoff of failed messages. Without --key, that is for the
+route and all of its keys. The limits in the file still hold.`,
 		Example: `  shaper resume sms
-  shaper resume sms --key acme`,
+  shaper resume sms --key acme
+  shaper resume sms --now`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeRoute,
 		RunE:              resume,
 	}
 	cmd.Flags().String("key", "", "resume only the line of this `key`")
+	cmd.Flags().Bool("now", false, "also end pauses that the API asked for, outages and learned rates")
 	return cmd
 }
 
@@ -62,19 +69,24 @@ func resume(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	return t.withOrders(cmd, func(ctx context.Context, orders orderer) error {
+		now, _ := cmd.Flags().GetBool("now")
+		reset := control.Reset{Key: t.key, At: time.Now()}
 		var lifted bool
 		var left control.Orders
 		running, err := orders.give(ctx, t.owner(), func(o *control.Orders) {
 			lifted = o.Resume(t.key)
+			if now {
+				o.AddReset(reset)
+			}
 			left = *o
 		})
 		if err != nil {
 			return err
 		}
-		if lifted {
+		if lifted || now {
 			sayOrdered(cmd, running, "Resumed %s.", t)
 		} else {
-			say(cmd, "There was no pause on %s.", t)
+			say(cmd, "No operator had paused %s. To end a pause that the API asked for, add --now.", t)
 		}
 		if left.Paused {
 			say(cmd, "The whole route is still paused.")

@@ -45,6 +45,7 @@ var (
 	parked      = describe("parked_messages", "Messages of the backlog that are parked.", "route")
 	inFlight    = describe("in_flight", "Calls in flight.", "route")
 	lines       = describe("lines", "Lines with messages.", "route")
+	linesIn     = describe("lines_in_state", "Lines by what holds each back: sound, paused, throttled, outage or blocked.", "route", "state")
 	limitRate   = describe("limit_per_second", "The rate in force; of a keyed limit, for each key.", "route", "limit")
 	deadLetters = describe("dead_letters", "Dead letters stored. Every worker reports the same.", "route")
 )
@@ -129,6 +130,11 @@ func (s scrape) gauges(r stats.Route) {
 	s.gauge(parked, float64(r.Parked), r.Name)
 	s.gauge(inFlight, float64(r.InFlight), r.Name)
 	s.gauge(lines, float64(r.Lines), r.Name)
+	s.gauge(linesIn, float64(r.LinesIn.Sound), r.Name, "sound")
+	s.gauge(linesIn, float64(r.LinesIn.Paused), r.Name, "paused")
+	s.gauge(linesIn, float64(r.LinesIn.Throttled), r.Name, "throttled")
+	s.gauge(linesIn, float64(r.LinesIn.Outage), r.Name, "outage")
+	s.gauge(linesIn, float64(r.LinesIn.Blocked), r.Name, "blocked")
 	for _, limit := range r.Limits {
 		s.gauge(limitRate, limit.PerSecond, r.Name, limit.Name)
 	}

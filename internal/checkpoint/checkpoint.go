@@ -21,6 +21,9 @@ type State struct {
 	// written counts the entries since the last snapshot began, which was at snapshotAt.
 	written    int
 	snapshotAt budget.Instant
+	// Batches are numbered from 1. These are the last to have been made, to have been answered, and to
+	// have been asked for by Hurry.
+	made, answered, hurried uint64
 }
 
 // Batch is one write to the journal. A State has one out at a time.
@@ -50,13 +53,23 @@ func (s *State) Resume(limits []budget.Limit, now budget.Instant) error {
 }
 
 // Urgent reports whether messages, or a stop, are waiting for the next Batch.
-func (s *State) Urgent() bool { return s.Budgets.Urgent() }
+func (s *State) Urgent() bool { return s.Budgets.Urgent() || s.hurried > s.made }
+
+// Hurry makes the next Batch urgent, and returns its number.
+func (s *State) Hurry() uint64 {
+	s.hurried = s.made + 1
+	return s.hurried
+}
+
+// Attempted reports whether the Batch with this number has been stored, or has failed to be.
+func (s *State) Attempted(batch uint64) bool { return batch <= s.answered }
 
 // Dirty reports whether there is anything for a Batch.
-func (s *State) Dirty() bool { return s.Budgets.Dirty() || len(s.Values.changed) > 0 }
+func (s *State) Dirty() bool { return s.Urgent() || s.Budgets.Dirty() || len(s.Values.changed) > 0 }
 
 // Batch returns what has changed. The caller stores it, and then calls Saved.
 func (s *State) Batch(now budget.Instant) *Batch {
+	s.made++
 	budgets := s.Budgets.Batch(now)
 	if budgets.StartsSnapshot {
 		s.written, s.snapshotAt = 0, now
@@ -70,6 +83,7 @@ func (s *State) Batch(now budget.Instant) *Batch {
 // Saved takes the result of storing a batch. If it may not have been stored, everything is written
 // again.
 func (s *State) Saved(batch *Batch, ok bool, now budget.Instant) {
+	s.answered = s.made
 	s.Budgets.Saved(batch.budgets, ok, now)
 }
 

@@ -15,7 +15,9 @@ const (
 	// PausePrefix, with a line's key, has the end of that line's pause.
 	PausePrefix = "p"
 	// NotePrefix, with a message's sequence and publish time, has what was decided about the message.
-	NotePrefix = "n"
+	NotePrefix = "m"
+	// NotePrefixOfFormat1 marks a note in the earlier layout, which is rewritten when it is read.
+	NotePrefixOfFormat1 = "n"
 	// RecordPrefix, with a parked record's sequence, has which of its messages are settled.
 	RecordPrefix = "r"
 )

@@ -10,6 +10,7 @@ import (
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/journal"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/internal/term"
 )
 
@@ -34,7 +35,7 @@ func (s *Stored) Backlog() uint64 {
 
 // Parked says how many messages are parked. NATS counts only the records that they are packed in.
 func (s *Stored) Parked() string {
-	return "up to " + term.Plural(s.ParkedRecords*parking.PerRecord, "parked message")
+	return "up to " + term.Plural(s.ParkedRecords*stored.PerRecord, "parked message")
 }
 
 // ReadStored returns what NATS holds for each route ID, removed routes too.

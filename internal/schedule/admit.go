@@ -4,11 +4,52 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/shaper/shaper/internal/table"
 	"github.com/shaper/shaper/message"
 )
 
+// Admit takes a classified message from the source.
+func (r *Route) Admit(it *Item, now Instant) {
+	isNew := r.state.Budgets.Observe(it.Sequence, Instant(it.Published.UnixNano()))
+	r.arrive(it, now)
+	r.markDirty()
+	r.admitted++
+	r.backlog++
+	r.bytes += it.footprint()
+	if !isNew || !r.attached {
+		r.notes.recall(it)
+	}
+	if it.Disposition == nil {
+		it.Disposition = r.judge(it, now)
+	}
+	if it.Disposition == nil && isNew && r.overflows {
+		it.Disposition = r.meter(it)
+		if it.deadLetter() {
+			// The message will not be metered again, so its overflow has to outlast a crash.
+			r.notes.write(it)
+		}
+	}
+	// While a line's dead letters cannot be stored, its further ones wait their turn.
+	if it.Disposition != nil && (it.Disposition.Drop || len(r.blocked) == 0 || r.blocked[r.lines.Get(table.ShortKey(it.Key))] == 0) {
+		it.end()
+		return
+	}
+	r.lineOf(it.Key).enter(it)
+	if r.policy.MemoryLimit > 0 {
+		r.trim()
+	}
+}
+
 // SetLag says how far the clock that stamps publish times is behind the scheduler's.
 func (r *Route) SetLag(lag Instant) { r.lag = lag }
+
+// publishLag is what to add to a publish time for the scheduler's clock. It errs on the long side, so
+// that a clock that has stepped does not age a message.
+func (r *Route) publishLag() Instant { return max(r.lag, r.state.Budgets.ClockShift()) }
+
+func (r *Route) bornAt(m *message.Message) Instant {
+	return Instant(m.Published.UnixNano()) + r.publishLag()
+}
 
 // arrive stamps an item that has just come into memory.
 func (r *Route) arrive(it *Item, now Instant) {
@@ -16,45 +57,13 @@ func (r *Route) arrive(it *Item, now Instant) {
 	it.born = min(r.bornAt(&it.Message), now)
 }
 
-// bornAt errs on the late side, so that a clock that has stepped does not age a message.
-func (r *Route) bornAt(m *message.Message) Instant {
-	return Instant(m.Published.UnixNano()) + max(r.lag, r.state.Budgets.ClockShift())
-}
-
-// Admit takes a classified message from the source.
-func (r *Route) Admit(it *Item, now Instant) {
-	isNew := r.state.Budgets.Observe(it.Sequence, Instant(it.Published.UnixNano()))
-	r.arrive(it, now)
-	r.Stir()
-	r.backlog++
-	r.bytes += it.footprint()
-	if !isNew || !r.attached {
-		r.recall(it)
-	}
-	if it.Fate == nil {
-		it.Fate = r.judge(it, now)
-	}
-	if it.Fate == nil && isNew && r.overflows {
-		if it.Fate = r.meter(it); it.Fate != nil && !it.Fate.Drop {
-			// It will not be metered again, so the verdict has to outlast a crash.
-			r.note(it)
-		}
-	}
-	if it.Fate != nil && (it.Fate.Drop || !r.isJammed(it.Key)) {
-		r.end(it)
-		return
-	}
-	r.enter(r.line(it.Key), it)
-	if r.policy.MemoryLimit > 0 {
-		r.trim()
-	}
-}
-
-// enter puts a message from the source in its line.
-func (r *Route) enter(l *line, it *Item) {
-	if it.line = l; !r.attached && l.split() &&
-		cmp.Or(cmp.Compare(r.bornAt(&it.Message), l.parkedSince), cmp.Compare(it.Sequence, l.foundSequence)) < 0 {
-		// It was in flight when those behind it were parked.
+// enter puts a message from the source in the line.
+func (l *line) enter(it *Item) {
+	r := l.route
+	it.line = l
+	if !r.attached && l.split() &&
+		cmp.Or(cmp.Compare(r.bornAt(&it.Message), l.parked.since), cmp.Compare(it.Sequence, l.parked.firstSequence)) < 0 {
+		// Before the restart, the message was in flight when those behind it were parked.
 		l.putBack(it)
 	} else {
 		l.push(it)
@@ -67,34 +76,41 @@ func (r *Route) enter(l *line, it *Item) {
 	}
 }
 
-// judge returns the fate of a message that can no longer leave, or never could.
-func (r *Route) judge(it *Item, now Instant) *Fate {
+// judge returns the Disposition of a message that can no longer leave, or never could. Otherwise it
+// returns nil.
+func (r *Route) judge(it *Item, now Instant) *Disposition {
 	if r.purges.cover(it) {
 		return purged
 	}
 	if wait := r.policy.MaxWait; wait > 0 && now >= it.born+Instant(wait) {
-		return &Fate{Reason: message.ReasonExpired, Detail: "it waited longer than " + wait.String(), Drop: r.policy.DropExpired}
+		return &Disposition{Reason: message.ReasonExpired, Detail: "it waited longer than " + wait.String(), Drop: r.policy.DropExpired}
 	}
 	for i, l := range r.limits {
 		if n := r.demands[i].of(it); n.cost > 1 {
 			if rule := l.Rule(n.key); n.cost > rule.MaxCost() {
-				return &Fate{Reason: message.ReasonCostTooHigh, Detail: fmt.Sprintf("it costs %d, and %s allows at most %d", n.cost, rule, rule.MaxCost())}
+				detail := fmt.Sprintf("it costs %d, and %s allows at most %d", n.cost, rule, rule.MaxCost())
+				return &Disposition{Reason: message.ReasonCostTooHigh, Detail: detail}
 			}
 		}
 	}
 	return nil
 }
 
+// sendable reports whether a waiting message could be put in a call now.
+func (r *Route) sendable(it *Item, now Instant) bool {
+	return it.Disposition == nil && it.retryAt() <= now && r.judge(it, now) == nil
+}
+
 // footprint is what a message counts toward MemoryLimit. The least keeps tiny messages from using
 // many times that in overhead.
 func (it *Item) footprint() int64 { return max(int64(it.size), 128) }
 
-var outOfMemory = &Fate{Reason: message.ReasonOverflow, Detail: "the source's max_bytes was reached", Drop: true}
+var outOfMemory = &Disposition{Reason: message.ReasonOverflow, Detail: "the source's max_bytes was reached", Drop: true}
 
-// trim drops the longest line's newest until the route is within its MemoryLimit.
+// trim drops the longest line's newest messages until the route is within its MemoryLimit.
 func (r *Route) trim() {
 	for r.bytes > r.policy.MemoryLimit {
-		l := r.longest()
+		l := r.lines.longest()
 		if l == nil {
 			return
 		}
@@ -107,27 +123,11 @@ func (r *Route) trim() {
 			it = it.prev
 		}
 		if it.Ref != 0 {
-			return // only replays are left, and they are stored
+			return // Only replays are left, and they are stored.
 		}
 		items.remove(it)
 		l.resized()
-		it.Fate = outOfMemory
-		r.end(it)
+		it.Disposition = outOfMemory
+		it.end()
 	}
-}
-
-// longest returns the line with most in memory or, among very many, one with over half of that.
-func (r *Route) longest() *line {
-	for size := len(r.bySize) - 1; size > 0; size-- {
-		var best *line
-		for _, l := range r.bySize[size][max(len(r.bySize[size])-32, 0):] {
-			if best == nil || l.front.len+l.back.len >= best.front.len+best.back.len {
-				best = l
-			}
-		}
-		if best != nil {
-			return best
-		}
-	}
-	return nil
 }

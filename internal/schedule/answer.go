@@ -2,248 +2,153 @@ package schedule
 
 import (
 	"fmt"
-	"time"
+	"slices"
 
-	"github.com/shaper/shaper/internal/table"
+	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/receiver"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
-// Answered takes the answer to a call.
-func (r *Route) Answered(c Call, a *message.Answer, now Instant) {
+// Done takes the answer to a call.
+func (c *Call) Done(a *message.Answer, now Instant) {
 	l := c.First.line
-	l.calls--
-	r.calls--
-	r.endProbe(l, c.probe)
-	if a.Outcome != message.Unsent {
-		r.hearQuota(l, c, a, now)
-	}
+	r := l.route
+	items := c.split(a)
 	switch a.Outcome {
-	case message.Delivered:
-		r.accepted(l, c, now)
-		r.endCall(c, nil)
-	case message.Dropped:
-		r.accepted(l, c, now)
-		r.endCall(c, &Fate{Reason: message.ReasonRejected, Detail: a.Detail, Drop: true})
-	case message.Rejected, message.Unusable:
-		r.rejected(l, c, a, now)
-	case message.Throttled:
-		r.throttled(l, c, a, now)
-	case message.Failed:
-		r.failed(l, c, a, now)
-	case message.Outage:
-		if !a.WholeRoute {
-			c.fail()
-		}
-		r.down(l, c.First, c.probe, a, now)
-		r.returnCall(c)
-	case message.Unsent:
-		r.returnCall(c)
+	case message.Delivered, message.Dropped, message.Rejected, message.Unusable:
+		l.keepPause(r.receiver.Answered(&l.receiver, c.receiver, a, nil, false, now))
+		r.failedProbes = 0
+		l.conclude(items, a)
+	default:
+		l.retry(c.receiver, items, a, now)
 	}
-	r.slotFreed(l)
+	clear(items)
+	l.callEnded(now)
 }
 
-// Connected ends a line's wait for a connection. a is nil, or what kept it from connecting.
-func (r *Route) Connected(c Connect, a *message.Answer, now Instant) {
-	c.line.connects = false
-	r.connects--
-	r.endProbe(c.line, c.probe)
-	if a != nil && a.Outcome != message.Unsent {
-		r.down(c.line, c.First, c.probe, a, now)
-	}
-	r.s.wake(c.line)
-	r.s.open(&r.gate)
-}
-
-// slotFreed wakes what may have been waiting for a call to end.
-func (r *Route) slotFreed(l *line) {
-	if l.hold != holdLimit && l.queue != &r.s.ready && l.waitsAt == nil && l.front.first != nil {
-		r.s.wake(l)
-	}
-	if r.hold != holdLimit {
-		r.s.open(&r.gate)
-	}
-}
-
-// each takes a call apart, and visits its messages.
-func (c Call) each(visit func(*Item)) {
-	for it := c.First; it != nil; {
+// split takes a call apart. It ends the messages that a partial answer says were delivered, and returns
+// the others, in memory that is valid until the route's next answer.
+func (c *Call) split(a *message.Answer) []*Item {
+	r := c.First.route
+	r.answered = r.answered[:0]
+	for i, it := 0, c.First; it != nil; i++ {
 		next := it.next
 		it.next = nil
-		visit(it)
+		if a.Only != nil && !slices.Contains(a.Only, i) {
+			it.Attempts++
+			it.end()
+		} else {
+			r.answered = append(r.answered, it)
+		}
+		if a.MayHaveActed {
+			it.ensureProgress().mayHaveActed = true
+		}
 		it = next
 	}
+	return r.answered
 }
 
-func (c Call) fail() {
-	for it := c.First; it != nil; it = it.next {
-		it.failures = min(it.failures, 254) + 1
+// conclude takes an answer that is final. A batch that is rejected as a whole is halved instead, until
+// the bad message stands alone.
+func (l *line) conclude(items []*Item, a *message.Answer) {
+	var d *Disposition
+	switch a.Outcome {
+	case message.Dropped:
+		d = &Disposition{Reason: message.ReasonRejected, Detail: a.Detail, Drop: true}
+	case message.Rejected:
+		d = &Disposition{Reason: message.ReasonRejected, Detail: a.Detail}
+	case message.Unusable:
+		d = &Disposition{Reason: message.ReasonBadMessage, Detail: a.Detail}
+	default:
 	}
-}
-
-func (r *Route) endCall(c Call, fate *Fate) {
-	c.each(func(it *Item) {
+	if d != nil && !d.Drop && len(items) > 1 && a.Only == nil {
+		l.route.notes.formBatch(items[:len(items)/2])
+		l.route.notes.formBatch(items[len(items)/2:])
+		for _, it := range items {
+			it.giveBack()
+		}
+		return
+	}
+	for _, it := range items {
 		it.Attempts++
-		it.Fate = fate
-		r.end(it)
-	})
+		it.Disposition = d
+		it.end()
+	}
 }
 
-func (r *Route) returnCall(c Call) { c.each(r.giveBack) }
-
-// giveBack returns a message that has departed to the front of its line.
-func (r *Route) giveBack(it *Item) {
-	l := it.line
-	if it.departed {
-		it.departed = false
-		l.unsettled--
+// retry takes an answer after which the messages are to be called again, if they have attempts left.
+// The members of a batch share one history, which is kept on each.
+func (l *line) retry(call receiver.Call, items []*Item, a *message.Answer, now Instant) {
+	r := l.route
+	var history receiver.History
+	if len(items) > 0 {
+		history = items[0].ensureProgress().history
 	}
-	l.putBack(it)
-	r.s.wake(l)
-}
-
-// rejected ends a single message. A batch is halved instead, until the bad message stands alone.
-func (r *Route) rejected(l *line, c Call, a *message.Answer, now Instant) {
-	reason := message.ReasonBadMessage
-	if a.Outcome == message.Rejected {
-		reason = message.ReasonRejected
-		r.accepted(l, c, now)
+	alone := r.classifier.shape.Ordered || l.waiting() == 0
+	verdict := r.receiver.Answered(&l.receiver, call, a, &history, alone, now)
+	l.keepPause(verdict)
+	if call.Probes() && a.Outcome == message.Failed {
+		r.failedProbes++
 	}
-	var size, i int32
-	for it := c.First; it != nil; it = it.next {
-		size++
+	changed := len(items) > 0 && (int(history.Attempts) != items[0].Attempts || verdict.RetryAt > now || a.MayHaveActed)
+	for _, it := range items {
+		p := it.ensureProgress()
+		p.history, p.retryAt, it.Attempts = history, verdict.RetryAt, int(history.Attempts)
 	}
-	if size == 1 {
-		r.endCall(c, &Fate{Reason: reason, Detail: a.Detail})
+	if verdict.Exhausted {
+		d := &Disposition{Reason: message.ReasonRetriesExhausted, Detail: fmt.Sprintf("attempt %d: %s", history.Attempts, a.Detail)}
+		for _, it := range items {
+			it.Disposition = d
+			it.end()
+		}
 		return
 	}
-	c.each(func(it *Item) {
-		if it.batchCap = size / 2; i >= size/2 {
-			it.batchCap = size - size/2
+	if r.policy.BatchSize > 1 && len(items) > 0 && (items[0].batch() == nil || items[0].batch().size != len(items)) {
+		r.notes.formBatch(items)
+	}
+	for _, it := range items {
+		if changed {
+			r.notes.write(it)
 		}
-		i++
-		r.note(it)
-		r.giveBack(it)
-	})
+		it.giveBack()
+	}
 }
 
-// failed uses an attempt, unless the failure is part of an outage.
-func (r *Route) failed(l *line, c Call, a *message.Answer, now Instant) {
-	h := r.failing(l, now)
-	c.fail()
-	if r.health.outage || h.outage || c.probe != 0 {
-		r.probeFailed(l, c.probe, a.Detail, now)
-		r.returnCall(c)
+// keepPause has a long pause outlast a restart.
+func (l *line) keepPause(v receiver.Verdict) {
+	if v.PausedUntil == 0 {
 		return
 	}
-	if r.countFailure(l, c.First, a.Detail, now) {
-		r.returnCall(c)
-		return
+	key := checkpoint.RoutePauseKey
+	if !v.RoutePaused {
+		key = checkpoint.PausePrefix + l.key
 	}
-	r.useAttempt(c, a.Detail, 0, now)
+	l.route.state.Values.Set(key, string(stored.AppendInts(nil, int64(v.PausedUntil))))
 }
 
-func (r *Route) useAttempt(c Call, detail string, atLeast time.Duration, now Instant) {
-	// A batch comes back together.
-	retryAt := now + max(r.backoff(c.First.Attempts+1, r.policy.MaxBackoff), Instant(atLeast))
-	c.each(func(it *Item) {
-		if it.Attempts++; it.Attempts >= r.policy.Attempts {
-			it.Fate = &Fate{Reason: message.ReasonRetriesExhausted, Detail: fmt.Sprintf("attempt %d: %s", it.Attempts, detail)}
-			r.end(it)
-			return
-		}
-		it.retryAt = retryAt
-		r.note(it)
-		r.giveBack(it)
-	})
+// Done ends a line's wait for a connection. a is nil, or what kept it from connecting.
+func (c *Connect) Done(a *message.Answer, now Instant) {
+	l := c.line
+	l.connecting = false
+	l.route.receiver.Connected(&l.receiver, c.receiver, a, now)
+	l.route.s.wake(l)
+	l.callEnded(now)
 }
 
-// backoff returns the wait after the nth failure: doubled each time, and up to a quarter less.
-func (r *Route) backoff(n int, most time.Duration) Instant {
-	wait := r.policy.Backoff
-	for ; n > 1 && wait < most; n-- {
-		wait *= 2
+// callEnded wakes the lines that may have been waiting for an answer.
+func (l *line) callEnded(now Instant) {
+	r, s := l.route, l.route.s
+	r.markDirty()
+	l.updateState(now)
+	waitsWithOthers := l.waitsAt != nil && l.waitsAt.scope == receiver.OneLine
+	if l.hold != holdLimit && l.hold != holdLoading && l.queue != &s.ready && !waitsWithOthers && l.since() != Never {
+		s.wake(l)
 	}
-	wait = min(wait, most)
-	return Instant(wait) - Instant(r.s.jitter.Int64N(int64(wait/4)+1))
-}
-
-// end hands a message that is in no list to the caller, to be settled.
-func (r *Route) end(it *Item) {
-	if it.line != nil && !it.departed {
-		it.departed = true
-		it.line.unsettled++
+	if r.hold != holdLimit {
+		s.open(&r.gate)
 	}
-	if it.Ref == 0 {
-		r.bytes -= it.footprint()
+	for scope := receiver.BusyLines; scope < receiver.Scopes; scope++ {
+		s.open(&r.scopeGates[scope])
 	}
-	r.s.work.Ended = append(r.s.work.Ended, it)
-}
-
-// Settled says that an ended message is done with. It reports whether its source still needs an ack.
-func (r *Route) Settled(it *Item) (ack bool) {
-	it.settled = true
-	r.Stir()
-	r.backlog--
-	r.forgetNote(it)
-	if l := it.line; l != nil {
-		l.unsettled--
-		jammed := l.health != nil && l.health.jammed
-		if jammed && it.Fate != nil && !it.Fate.Drop {
-			r.unjam(l)
-			r.s.wake(l)
-		} else if l.unsettled == 0 && l.queue == nil && l.hold != holdLoading && (l != r.only || l.front.first != nil) {
-			r.s.wake(l)
-		}
-	}
-	if it.Ref != 0 {
-		r.lot.weight -= it.weight()
-		r.lot.finish(it.Ref)
-	}
-	return it.Ref == 0
-}
-
-// jamPause is the time between tries to store a dead letter.
-const jamPause = Instant(time.Second)
-
-// Jammed says that an ended message's dead letter could not be stored. It goes back to its line,
-// which stops until there is room.
-func (r *Route) Jammed(it *Item, now Instant) {
-	if it.line == nil {
-		it.line = r.line(it.Key)
-	}
-	if it.line.health == nil {
-		it.line.health = &health{}
-	}
-	h := it.line.health
-	if !h.jammed {
-		h.jammed = true
-		r.jammed++
-	}
-	h.jamUntil = now + jamPause
-	if it.Ref == 0 {
-		r.bytes += it.footprint()
-	}
-	r.note(it)
-	r.giveBack(it)
-}
-
-func (r *Route) unjam(l *line) {
-	if l.health != nil && l.health.jammed {
-		l.health.jammed = false
-		r.jammed--
-	}
-}
-
-func (r *Route) isJammed(key string) bool {
-	if r.jammed == 0 {
-		return false
-	}
-	l := r.lines.Get(table.ShortKey(key))
-	return l != nil && l.health != nil && l.health.jammed
-}
-
-// FirstCall reports, once, that this is the first call for a message, and how long it has waited.
-func (it *Item) FirstCall(now Instant) (waited time.Duration, first bool) {
-	first, it.called = !it.called, true
-	return time.Duration(now - it.born), first
 }

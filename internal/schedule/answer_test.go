@@ -70,7 +70,7 @@ func TestAnOutageHoldsTheBacklogAndUsesNoAttempts(t *testing.T) {
 	r.publish("a", 500)
 	r.run(time.Hour)
 	wantBetween(t, "calls in an hour's outage", len(r.sent), 120, 170)
-	want(t, "cause", r.route.Report(r.now, 0).Cause, Down)
+	want(t, "cause", r.route.Report(r.now).Cause, Down)
 	r.run(40 * time.Second)
 	want(t, "delivered", r.count(""), 500)
 	want(t, "the busiest second", peak(r.times(""), time.Second), 100)
@@ -108,13 +108,13 @@ func TestInARoutesOutageALineThatHasNotFailedProbesFirst(t *testing.T) {
 	want(t, "the next probe", r.sent[calls].key, "good")
 }
 
-func TestAThrottlePausesItsLineUntilThreeLinesAreThrottled(t *testing.T) {
-	for lines, other := range map[int]time.Duration{2: time.Second, 3: 30 * time.Second} {
+func TestAThrottlePausesOnlyItsLineUnlessItIsTheRoutes(t *testing.T) {
+	for wholeRoute, other := range map[bool]time.Duration{false: time.Second, true: 30 * time.Second} {
 		policy := policyOf()
 		policy.Attempts = 1
 		r := newRig(t, bySubject, policy)
-		r.answer = when(func(s sent) bool { return s.at == 0 }, message.Answer{Outcome: message.Throttled, Wait: 30 * time.Second})
-		for i := range lines {
+		r.answer = when(func(s sent) bool { return s.at == 0 }, message.Answer{Outcome: message.Throttled, Wait: 30 * time.Second, WholeRoute: wholeRoute})
+		for i := range 5 {
 			r.publish(fmt.Sprint("k", i), 1)
 		}
 		r.run(time.Second)
@@ -122,7 +122,7 @@ func TestAThrottlePausesItsLineUntilThreeLinesAreThrottled(t *testing.T) {
 		r.run(time.Minute)
 		wantAll(t, "a throttled key", r.times("k0"), []time.Duration{0, 30 * time.Second})
 		wantAll(t, "the other key", r.times("other"), []time.Duration{other})
-		want(t, "delivered", r.count(""), lines+1)
+		want(t, "delivered", r.count(""), 6)
 	}
 }
 
@@ -163,23 +163,28 @@ func TestAHiddenLimitIsFound(t *testing.T) {
 		period  time.Duration
 		latency time.Duration
 		lines   int
+		// wholeRoute is throttle_scope = "route". refused is the most of the calls that may be refused.
+		wholeRoute bool
+		refused    float64
 	}{
-		{leaky("200/s"), 50, time.Second, ms, 1},
-		{leaky("200/s"), 50, time.Second, 80 * ms, 1},
-		{leaky("200/s"), 50, time.Second, ms, 20},
-		{leaky("55/s"), 50, time.Second, ms, 1},
-		{leaky("50/s"), 10, time.Second, ms, 1},
-		{leaky("2000/s"), 500, time.Second, 5 * ms, 1},
-		{bucket("1000/s", 200), 30, time.Second, 20 * ms, 1},
-		{leaky("100/s"), 100, 5 * time.Second, ms, 1},
-		{leaky("10/s"), 100, time.Minute, 100 * ms, 1},
+		{leaky("200/s"), 50, time.Second, ms, 1, false, 0.03},
+		{leaky("200/s"), 50, time.Second, 80 * ms, 1, false, 0.03},
+		{leaky("200/s"), 50, time.Second, ms, 20, true, 0.03},
+		{leaky("55/s"), 50, time.Second, ms, 1, false, 0.03},
+		{leaky("2000/s"), 500, time.Second, 5 * ms, 1, false, 0.03},
+		{bucket("1000/s", 200), 30, time.Second, 20 * ms, 1, false, 0.03},
+		{leaky("100/s"), 100, 5 * time.Second, ms, 1, false, 0.03},
+		// Each learned rate lapses in seconds, so where few calls are made in that time, more are refused.
+		{leaky("50/s"), 10, time.Second, ms, 1, false, 0.04},
+		{leaky("200/s"), 50, time.Second, ms, 20, false, 0.1},
+		{leaky("10/s"), 100, time.Minute, 100 * ms, 1, false, 0.12},
 	} {
 		t.Run(fmt.Sprintf("%s against %d in %s, %d lines", c.told.Config.Rate, c.count, c.period, c.lines), func(t *testing.T) {
-			shape := Shape{}
+			shape, policy := Shape{}, policyOf(c.told)
 			if c.lines > 1 {
-				shape = bySubject
+				shape, policy.ThrottleRoute = bySubject, c.wholeRoute
 			}
-			r := newRig(t, shape, policyOf(c.told))
+			r := newRig(t, shape, policy)
 			var accepted, refused []time.Duration
 			r.latency, r.answer = c.latency, func(s sent) message.Answer {
 				if n := len(accepted); n >= c.count && s.at-accepted[n-c.count] < c.period {
@@ -198,8 +203,8 @@ func TestAHiddenLimitIsFound(t *testing.T) {
 					continue
 				}
 				good, bad = len(accepted)-good, len(refused)-bad
-				wantBetween(t, "share of the limit used", float64(good)/float64(periods*c.count), 0.87, 1.07)
-				wantBetween(t, "share refused", float64(bad)/float64(good+bad), 0, 0.03)
+				wantBetween(t, "share of the limit used", float64(good)/float64(periods*c.count), 0.8, 1.07)
+				wantBetween(t, "share refused", float64(bad)/float64(good+bad), 0, c.refused)
 			}
 			want(t, "exhausted", r.count(message.ReasonRetriesExhausted), 0)
 		})
@@ -296,7 +301,7 @@ func TestOutagesOfManyLinesAreTheRoutes(t *testing.T) {
 		r.publish(fmt.Sprint("k", i), 1)
 	}
 	r.run(time.Minute)
-	wantBetween(t, "calls", len(r.sent), 5, 12)
+	wantBetween(t, "calls: a trial every half second, and a few probes", len(r.sent), 120, 132)
 }
 
 func TestATenantThatArrivesBehindRevokedOnesIsProbedNext(t *testing.T) {

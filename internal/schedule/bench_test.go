@@ -37,10 +37,10 @@ func (l *keyedLoad) one() {
 	l.work.Reset()
 	l.sched.Step(l.now, &l.work)
 	for _, c := range l.work.Calls {
-		l.route.Answered(c, &message.Answer{Outcome: message.Delivered}, l.now)
+		c.Done(&message.Answer{Outcome: message.Delivered}, l.now)
 	}
 	for _, it := range l.work.Ended {
-		l.route.Settled(it)
+		it.Settled()
 	}
 }
 

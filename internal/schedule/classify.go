@@ -114,11 +114,11 @@ func lineKeys(shape Shape, limits []budget.Limit, priorityVaries bool) []string 
 func (c *Classifier) Keyed() bool { return len(c.lineKey) > 0 }
 
 // Classify fills in what the scheduler needs of it. A message that the templates cannot use gets a
-// Fate.
+// Disposition.
 func (c *Classifier) Classify(it *Item) {
 	it.size = int32(it.Size())
 	if err := c.classify(it); err != nil {
-		it.Fate = &Fate{Reason: message.ReasonBadMessage, Detail: err.Error()}
+		it.Disposition = &Disposition{Reason: message.ReasonBadMessage, Detail: err.Error()}
 	}
 }
 

@@ -1,7 +1,11 @@
 package schedule
 
 import (
-	"github.com/shaper/shaper/internal/store/parking"
+	"cmp"
+	"time"
+
+	"github.com/shaper/shaper/internal/receiver"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -9,46 +13,49 @@ import (
 type Item struct {
 	message.Message
 	// Ref is where the message is parked. While it is zero, the source still holds the message.
-	Ref parking.Ref
-	// Fate is nil until it is decided that the message will not be delivered.
-	Fate *Fate
-	// Reply is the receiver's last answer, which the scheduler only carries.
-	Reply *Reply
+	Ref stored.Ref
+	// Disposition is nil until it is decided that the message will not be delivered.
+	Disposition *Disposition
+	// Answer is for the caller to keep the receiver's last answer in.
+	Answer *message.Answer
 
 	route      *Route
 	line       *line
 	prev, next *Item
+	// progress is nil until a call for the message has come back without settling it.
+	progress *progress
 
 	needs    []need // one for each of the classifier's demands
 	priority int32
 	size     int32
 	born     Instant // Published, on the scheduler's clock
-	arrived  Instant
-	retryAt  Instant
+	arrived  Instant // when it came into memory
 
-	batchCap int32 // the most that may travel with it, once a batch of its has been rejected
-	failures uint8 // failed calls, with or without an attempt; it stops at its maximum
-	called   bool
-	noted    bool // the state has a note on it
-	returned bool // it left its line and came back, so it stands ahead of those that never left
-	departed bool // it counts in its line's unsettled
-	parking  bool // it is being written to a record
-	lent     bool // a Connect has pointed to it
-	settled  bool
+	called    bool // a call for it has started
+	noted     bool // the journal has a note on it
+	returned  bool // it left its line and came back, so it stands ahead of those that never left
+	outOfTurn bool // it has been moved to the very front, to test the receiver
+	departed  bool // it counts in its line's unsettled
+	parking   bool // it is being written to a record
+	lent      bool // a Connect has pointed to it
+	settled   bool
 }
 
-// Fate is the end of a message that is not delivered.
-type Fate struct {
+// progress is what has to be remembered of a message that is to be called again.
+type progress struct {
+	history receiver.History
+	retryAt Instant
+	// batch is the batch that the message must travel in again, if any.
+	batch        *batch
+	mayHaveActed bool
+}
+
+// Disposition is the end of a message that is not delivered.
+type Disposition struct {
 	Reason message.Reason
 	Detail string
 	// Drop discards the message. Otherwise it becomes a dead letter.
 	Drop bool
-}
-
-// Reply is what a receiver answered.
-type Reply struct {
-	Status int
-	Body   []byte
 }
 
 // need is what a message asks of one limit.
@@ -57,70 +64,62 @@ type need struct {
 	cost int64
 }
 
+// Next returns the item that follows it in its Call, or nil.
+func (it *Item) Next() *Item { return it.next }
+
+// Route returns the route of an item in a Work.
+func (it *Item) Route() *Route { return it.route }
+
+// MayHaveActed reports whether any call for the message may have been carried out by the receiver.
+func (it *Item) MayHaveActed() bool { return it.progress != nil && it.progress.mayHaveActed }
+
+// FirstCall reports, once, that this is the first call for a message, and how long it has waited.
+func (it *Item) FirstCall(now Instant) (waited time.Duration, first bool) {
+	first, it.called = !it.called, true
+	return time.Duration(now - it.born), first
+}
+
 // Reusable reports whether nothing but the caller can still point to a settled item.
-func (it *Item) Reusable() bool { return it.Fate == nil && !it.parking && !it.lent }
+func (it *Item) Reusable() bool { return it.Disposition == nil && !it.parking && !it.lent }
 
-// older orders messages as their source did.
-func (it *Item) older(than *Item) bool {
-	if c := it.Published.Compare(than.Published); c != 0 {
-		return c < 0
+func (it *Item) ensureProgress() *progress {
+	if it.progress == nil {
+		it.progress = &progress{}
 	}
-	return it.Sequence < than.Sequence
+	return it.progress
 }
 
-// list is a ring of items, so that one pointer reaches both ends.
-type list struct {
-	first *Item
-	len   int32
+// retryAt is the earliest time for the message's next call.
+func (it *Item) retryAt() Instant {
+	if it.progress == nil {
+		return 0
+	}
+	return it.progress.retryAt
 }
 
-func (l *list) last() *Item {
-	if l.first == nil {
+// troubles counts the message's calls that did not succeed.
+func (it *Item) troubles() int32 {
+	if it.progress == nil {
+		return 0
+	}
+	return it.progress.history.Troubles
+}
+
+// batch returns the batch that the message must travel in, or nil if it is free to join any.
+func (it *Item) batch() *batch {
+	if it.progress == nil {
 		return nil
 	}
-	return l.first.prev
+	return it.progress.batch
 }
 
-// after returns the item that follows it, or nil at the end.
-func (l *list) after(it *Item) *Item {
-	if it.next == l.first {
-		return nil
-	}
-	return it.next
-}
+// deadLetter reports whether the message is to become a dead letter.
+func (it *Item) deadLetter() bool { return it.Disposition != nil && !it.Disposition.Drop }
 
-// insert puts it ahead of before, or at the end if before is nil.
-func (l *list) insert(it, before *Item) {
-	l.len++
-	if l.first == nil {
-		l.first, it.prev, it.next = it, it, it
-		return
-	}
-	next := before
-	if next == nil {
-		next = l.first
-	}
-	it.prev, it.next = next.prev, next
-	it.prev.next, next.prev = it, it
-	if before == l.first {
-		l.first = it
-	}
-}
+// inSource reports whether only the source has the message.
+func (it *Item) inSource() bool { return it.Ref == 0 && !it.parking }
 
-func (l *list) remove(it *Item) {
-	if l.len--; l.len == 0 {
-		l.first = nil
-	} else if it.prev.next, it.next.prev = it.next, it.prev; l.first == it {
-		l.first = it.next
-	}
-	it.prev, it.next, it.returned = nil, nil, false
-}
-
-// moveTo moves every item to the end of another list.
-func (l *list) moveTo(other *list) {
-	for l.first != nil {
-		it := l.first
-		l.remove(it)
-		other.insert(it, nil)
-	}
+// byAge orders messages as their source did.
+func byAge(a, b *Item) int {
+	return cmp.Or(a.Published.Compare(b.Published), cmp.Compare(a.Sequence, b.Sequence))
 }

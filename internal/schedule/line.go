@@ -2,110 +2,90 @@ package schedule
 
 import (
 	"math/bits"
-	"strings"
 
 	"github.com/shaper/shaper/internal/budget"
-	"github.com/shaper/shaper/internal/checkpoint"
-	"github.com/shaper/shaper/internal/table"
+	"github.com/shaper/shaper/internal/receiver"
 )
 
-// line is the messages of one key, in the order in which they start: those in front, then those
-// that are only parked, then those at the back.
+// line is the messages of one key, in the order in which they start: those in front, then those that
+// are only parked, then those at the back.
 type line struct {
-	key   string
-	route *Route
+	key      string
+	route    *Route
+	receiver receiver.Line
 
 	front  list
-	parked []run
+	parked parkedRuns
 	back   list // empty, unless parked messages lie between it and front
+	// lastReturned is the last item that was put back. Many return in order, each after the last.
+	lastReturned *Item
 
-	// lastBack is the last to have returned. Many return in order, and each then belongs after it.
-	lastBack *Item
+	// retries is the first of a ring of the messages that have left the line until their next attempt.
+	retries    *retry
+	retryCount int32
+	// unsettled counts the messages that have departed, and are neither settled nor back.
+	unsettled int32
 
-	parkedCount int64
-	// parkedSince is no later than when the first parked message was born.
-	parkedSince Instant
-	// foundSequence is that of the first parked message that a restart found.
-	foundSequence uint64
-
-	aside     int32 // messages that have stepped out of the line until their next attempt
-	calls     int32 // calls in flight
-	unsettled int32 // messages that have departed, and are neither settled nor back
-	passed    bool  // a call of its has been accepted
-	loading   bool
-	connects  bool // it is waiting for Route.Connected
-
-	// A line is in one of: the ready queue, the queue of sleepers, a gate, or nowhere until an event
-	// wakes it.
-	queue *queue[*line]
-	at    position
-	// turn is when the line was last served, or first came. Of equal priority, the earliest goes.
-	turn     int64
-	priority int32
-	hold     hold
-	// waitsAt is the gate whose queue the line is in, and blocker the budget that holds it back.
+	// queue is the ready queue, the sleepers or a gate's queue. It is nil while the line waits for an
+	// event. waitsAt is set too if the queue is a gate's.
+	queue   *queue[*line]
 	waitsAt *gate
+	at      position
+	// Of lines with equal priority, the one with the earliest turn goes. A line takes a new turn when it
+	// first appears, and with each call.
+	priority int32
+	turn     int64
+
+	// hold is why the line did not send when it was last considered, and blocker is the budget that
+	// held it back, if one did.
 	blocker *budget.Budget
-	// opened is a budget's gate that let the line through, and lets no other until it has left.
-	opened *gate
-	// wasFirst is set if the route's gate let it through.
-	wasFirst bool
+	hold    hold
+	state   LineState
+
+	// These are the gates that the line was woken from, and has yet to open again.
+	leftRouteGate  bool
+	leftScopeGate  receiver.Scope
+	leftBudgetGate *gate
 
 	inLoads, inExpiries, inSize position
-	size                        uint8 // bits.Len of the number in memory
-
-	tally  tally
-	health *health
+	// sizeClass is bits.Len of the number of its messages in memory.
+	sizeClass  uint8
+	loading    bool // its next parked messages are being read back
+	connecting bool // it waits for a Connect
 }
-
-// gate is where lines wait for the same thing, best first. Only the first is woken, and it passes
-// that on, so that a thousand waiting lines cost no more than one.
-type gate struct {
-	waiting queue[*line]
-	at      position // in the scheduler's alarms
-
-	// shared is set where the lines may be of different routes.
-	shared bool
-
-	// claimant is the best line that a budget is holding back, and claimUntil is for how long. No
-	// other may go ahead of it, or cheap messages could keep a costly one waiting for ever.
-	claimant   *line
-	claimUntil Instant
-}
-
-// Busy reports whether a line waits at the gate, or an alarm is set for it.
-func (g *gate) Busy() bool { return g.waiting.len() > 0 || g.at != 0 }
 
 // Key returns the line's key.
 func (l *line) Key() string { return l.key }
 
-func (l *line) rank() rank {
-	turn := l.turn
-	// Probes come first from lines whose last call went well, and last from those that are failing. Of
-	// the rest, the newest is least likely to have come in with whatever is failing.
-	if l.route.health.outage && l.health.failing() {
-		turn += 1 << 62
-	} else if l.route.health.outage && !l.passed {
-		turn = 1<<61 - turn
+func (l *line) rank() rank { return rank{-int64(l.priority), l.turn} }
+
+// moveTo puts the line in a queue, or in none if q is nil.
+func (l *line) moveTo(q *queue[*line], place rank) {
+	if l.queue != nil && l.queue != q {
+		l.queue.remove(&l.at)
 	}
-	return rank{-int64(l.priority), turn}
+	l.queue, l.waitsAt = q, nil
+	if q != nil {
+		q.put(l, &l.at, place)
+	}
 }
+
+// inMemory counts the line's messages that wait in memory, retries aside.
+func (l *line) inMemory() int { return int(l.front.len + l.back.len) }
 
 // waiting counts the line's messages that are not in flight.
-func (l *line) waiting() int64 {
-	return int64(l.front.len) + l.parkedCount + int64(l.back.len) + int64(l.aside)
-}
+func (l *line) waiting() int64 { return int64(l.inMemory()) + l.parked.count + int64(l.retryCount) }
 
 // split reports whether messages that are not in memory lie behind the front.
-func (l *line) split() bool { return l.parkedCount > 0 }
+func (l *line) split() bool { return l.parked.count > 0 }
 
-// since returns when the line's first message was born, as far as is known.
+// since returns when the line's first message was born, as far as is known, or Never if it has none.
 func (l *line) since() Instant {
 	switch {
 	case l.front.first != nil:
 		return l.front.first.born
 	case l.split():
-		return l.parkedSince
+		return l.parked.since
 	}
 	return Never
 }
@@ -123,17 +103,25 @@ func (l *line) push(it *Item) {
 // putBack returns a message to the front, among the others that have returned, oldest first.
 func (l *line) putBack(it *Item) {
 	before := l.front.first
-	if last := l.lastBack; last != nil && last.returned && last.older(it) {
+	if last := l.lastReturned; last != nil && last.returned && byAge(last, it) < 0 {
 		before = l.front.after(last)
 	}
-	for before != nil && before.returned && before.older(it) {
+	for before != nil && (before.outOfTurn || before.returned && byAge(before, it) < 0) {
 		before = l.front.after(before)
 	}
-	it.returned, l.lastBack = true, it
+	it.returned, l.lastReturned = true, it
 	l.front.insert(it, before)
 	l.resized()
 }
 
+// putFirst puts a message ahead of all others, to be sent alone.
+func (l *line) putFirst(it *Item) {
+	l.front.insert(it, l.front.first)
+	it.outOfTurn = true
+	l.resized()
+}
+
+// take removes a message from the front.
 func (l *line) take(it *Item) {
 	l.front.remove(it)
 	l.resized()
@@ -141,55 +129,33 @@ func (l *line) take(it *Item) {
 
 // resized files the line under the number of messages that it has in memory.
 func (l *line) resized() {
-	if l.lastBack != nil && !l.lastBack.returned {
-		l.lastBack = nil
+	if l.lastReturned != nil && !l.lastReturned.returned {
+		l.lastReturned = nil
 	}
-	size := uint8(bits.Len32(uint32(l.front.len + l.back.len)))
-	if size == l.size {
+	class := uint8(bits.Len32(uint32(l.inMemory())))
+	if class == l.sizeClass {
 		return
 	}
-	if l.size > 0 {
-		l.route.bySize[l.size].remove(l)
+	if l.sizeClass > 0 {
+		l.route.lines.bySize[l.sizeClass].remove(l)
 	}
-	if l.size = size; size > 0 {
-		l.route.bySize[size].add(l)
+	l.sizeClass = class
+	if class > 0 {
+		l.route.lines.bySize[class].add(l)
 	}
 }
 
-// line returns the line of a key.
-func (r *Route) line(key string) *line {
-	if r.only != nil {
-		return r.only
+// wakesAt returns when a line that waits for something of its own will be considered again. It is
+// zero for a line that only waits for its turn.
+func (l *line) wakesAt() Instant {
+	r := l.route
+	switch g := l.waitsAt; {
+	case l.queue == &r.s.sleepers:
+		return l.queue.timeOf(l.at)
+	case g != nil && g != &r.gate && g.at != 0:
+		return r.s.alarms.timeOf(g.at)
+	case g == nil && (l.hold == holdPaused || l.hold == holdReceiver && l.receiver.Troubled()):
+		return Never
 	}
-	key = table.ShortKey(key)
-	if l := r.lines.Get(key); l != nil {
-		return l
-	}
-	return r.newLine(key)
-}
-
-// newLine takes a key that has been through shortKey.
-func (r *Route) newLine(key string) *line {
-	l := &line{key: strings.Clone(key), route: r, turn: r.s.nextTurn()}
-	r.lines.Add(l)
-	if !r.classifier.Keyed() {
-		r.only = l
-	}
-	return l
-}
-
-// retire forgets a line that has nothing in it, unless it is needed to remember how the receiver
-// has been treating it.
-func (r *Route) retire(l *line, now Instant) {
-	if l == r.only || l.aside > 0 || l.unsettled > 0 || l.connects {
-		return
-	}
-	if until := l.health.freshAt(); until > now {
-		r.s.sleep(l, until)
-		return
-	}
-	if l.health != nil {
-		r.state.Values.Set(checkpoint.PausePrefix+l.key, "")
-	}
-	r.lines.Remove(l.key)
+	return 0
 }

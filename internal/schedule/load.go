@@ -3,43 +3,25 @@ package schedule
 import (
 	"math"
 
-	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/stored"
 )
 
-// room is the weight of parked messages that a route keeps in memory: at most about as many KiB.
-// Past half of it, lines that have to wait give theirs up.
+// room is the weight of parked messages that a route keeps in memory: at most about as many KiB. Past
+// half of it, lines that have to wait give theirs up.
 const room = 24 << 10
-
-func (lot *lot) crowded() bool { return lot.weight > room/2 }
-
-// quantum is the weight of its parked messages that one line keeps in memory. It shrinks as lines grow in
-// number, so that they still take turns.
-func (r *Route) quantum() int {
-	return max(min(room/4/max(r.lot.lines, 1), 1024), 1)
-}
 
 // urgent ranks a load that is made even with no room left.
 const urgent = math.MinInt64
 
-// wantLoad queues a line to have its next parked messages read back.
-func (r *Route) wantLoad(l *line, now Instant) {
-	if l.loading {
-		return
-	}
-	at := l.rank()
-	if r.overdue(l, now) {
-		// It will take no room for long, and must not wait for a route that is paused.
-		at.major = urgent + 1
-	}
-	r.lot.loads.put(l, &l.inLoads, at)
-}
-
 // Load is parked messages to read back.
 type Load struct {
-	Refs []parking.Ref
+	Route *Route
+	Refs  []stored.Ref
 
-	lines  []loadPart
-	weight int
+	// Refs has one message for each of retries, and then the messages of lines.
+	retries []*retry
+	lines   []loadPart
+	weight  int
 }
 
 type loadPart struct {
@@ -47,46 +29,109 @@ type loadPart struct {
 	count int
 }
 
-// NextLoad returns what should be read back now, or nil. The caller answers it with Loaded.
-func (r *Route) NextLoad() *Load {
-	lot := &r.lot
-	var load *Load
-	for lot.loads.len() > 0 && lot.transit < room/4 && !r.stopped && (load == nil || len(load.Refs) < 1024) {
-		// With no room left, only a line that would go ahead of all that wait for their turn is read.
-		if first := lot.loads.first(); lot.weight >= room && r.gate.waiting.len() > 0 &&
-			first.rank.major >= r.gate.waiting.first().rank.major ||
-			lot.weight >= 2*room && (first.rank.major != urgent || r.gate.waiting.len() > 0) {
-			break
+func (x *parkIndex) crowded() bool { return x.weight > room/2 }
+
+// quantum is the weight of its parked messages that one line keeps in memory. It shrinks as lines grow
+// in number, so that they still take turns.
+func (x *parkIndex) quantum() int { return max(min(room/4/max(x.lines, 1), 1024), 1) }
+
+// wantLoad queues a line to have its next parked messages read back.
+func (x *parkIndex) wantLoad(l *line, now Instant) {
+	if l.loading {
+		return
+	}
+	place := l.rank()
+	if l.overdue(now) {
+		// The messages will take no room for long, and must not wait for a route that is paused.
+		place.major = urgent + 1
+	}
+	x.loads.put(l, &l.inLoads, place)
+}
+
+// loadRetry has a retry that is due read back on its own. It reports false if memory is short.
+func (x *parkIndex) loadRetry(t *retry) bool {
+	if x.crowded() && !t.outOfTurn {
+		return false
+	}
+	t.loading = true
+	x.retriesInTransit++
+	x.weight += t.run.weight()
+	x.transit += t.run.weight()
+	x.dueRetries = append(x.dueRetries, t)
+	x.route.markDirty()
+	return true
+}
+
+// loadNewest has a line's last parked message read back, to be sent out of turn.
+func (x *parkIndex) loadNewest(l *line) {
+	if l.retries != nil && l.retries.prev.outOfTurn {
+		return // That is under way.
+	}
+	runs := l.parked.runs
+	last := runs[len(runs)-1]
+	if last.len() > 1 {
+		runs[len(runs)-1] = last.slice(0, last.len()-1)
+	} else {
+		l.parked.runs = runs[:len(runs)-1]
+	}
+	x.addCount(l, -1)
+	x.count++
+	x.loadRetry(l.addRetry(&retry{run: last.slice(last.len()-1, 1), born: l.parked.since, outOfTurn: true}))
+}
+
+// nextLoad returns what should be read back now, or nil.
+func (x *parkIndex) nextLoad() *Load {
+	if len(x.dueRetries) == 0 && !x.mayLoadLine() {
+		return nil
+	}
+	r := x.route
+	load := &Load{Route: r, retries: x.dueRetries}
+	x.dueRetries = nil
+	for _, t := range load.retries {
+		load.Refs = append(load.Refs, t.run.first())
+		load.weight += t.run.weight()
+	}
+	for len(load.Refs) < 1024 && x.mayLoadLine() {
+		if l := x.loads.pop(); len(l.parked.runs) > 0 && !l.loading {
+			weight := load.addLine(l, x.quantum(), r.policy.BatchSize-int(l.front.len))
+			x.weight += weight
+			x.transit += weight
 		}
-		l := lot.loads.pop()
-		if len(l.parked) == 0 {
-			continue
-		}
-		if load == nil {
-			load = &Load{}
-		}
-		weight := load.add(l, r.quantum(), r.policy.BatchSize-int(l.front.len))
-		lot.weight += weight
-		lot.transit += weight
+	}
+	if len(load.Refs) == 0 {
+		return nil
 	}
 	return load
 }
 
-// add takes about a quantum from the start of a line's parked messages, or what a batch lacks if that
-// is more, and returns its weight.
-func (load *Load) add(l *line, quantum, lacks int) (weight int) {
-	count := 0
-	for len(l.parked) > 0 && (weight < quantum || count < lacks && weight < room/2) {
-		first := l.parked[0]
+// mayLoadLine reports whether there is room for the first line that waits to be read back.
+func (x *parkIndex) mayLoadLine() bool {
+	if x.loads.len() == 0 || x.transit >= room/4 {
+		return false
+	}
+	first, turns := x.loads.first().rank, &x.route.gate.waiting
+	if x.weight >= 2*room {
+		return first.major == urgent && turns.len() == 0
+	}
+	// With no room left, only a line that would go ahead of all that wait for their turn is read.
+	return x.weight < room || turns.len() == 0 || first.major < turns.first().rank.major
+}
+
+// addLine takes about a quantum from the start of a line's parked messages, or as many as a batch lacks
+// if that is more, and returns their weight.
+func (load *Load) addLine(l *line, quantum, lacks int) (weight int) {
+	count, p := 0, &l.parked
+	for len(p.runs) > 0 && (weight < quantum || count < lacks && weight < room/2) {
+		first := p.runs[0]
 		n := min(first.len(), max((quantum-weight)/first.weight(), min(lacks-count, (room/2-weight)/first.weight()), 1))
 		for i := range n {
-			load.Refs = append(load.Refs, first.first()+parking.Ref(i))
+			load.Refs = append(load.Refs, first.first()+stored.Ref(i))
 		}
 		count, weight = count+n, weight+n*first.weight()
 		if n == first.len() {
-			l.parked = l.parked[1:]
+			p.runs = p.runs[1:]
 		} else {
-			l.parked[0] = first.with(first.first()+parking.Ref(n), first.len()-n, 0)
+			p.runs[0] = first.slice(n, first.len()-n)
 		}
 	}
 	l.loading = true
@@ -95,32 +140,54 @@ func (load *Load) add(l *line, quantum, lacks int) (weight int) {
 	return weight
 }
 
-// Loaded takes the classified messages of a Load, in the order of its Refs. It returns how many were
-// nil, which stands for a message that is no longer in the store.
-func (r *Route) Loaded(load *Load, items []*Item, now Instant) (lost int) {
-	r.lot.weight -= load.weight
-	r.lot.transit -= load.weight
+// Done takes the classified messages, in the order of Refs. A nil item stands for a message that is no
+// longer in the store, and Done returns how many of those there were.
+func (load *Load) Done(items []*Item, now Instant) (lost int) {
+	r, x := load.Route, &load.Route.parked
+	x.weight -= load.weight
+	x.transit -= load.weight
+	r.markDirty()
 	next := 0
+	nextItem := func(l *line) *Item {
+		it, ref := items[next], load.Refs[next]
+		next++
+		if it == nil {
+			lost++
+			r.backlog--
+			x.finish(ref)
+			return nil
+		}
+		it.Ref, it.line = ref, l
+		r.arrive(it, now)
+		x.recallDisposition(it)
+		r.notes.recall(it)
+		x.weight += it.weight()
+		return it
+	}
+	for _, t := range load.retries {
+		t.remove()
+		x.count--
+		x.retriesInTransit--
+		switch it := nextItem(t.line); {
+		case it == nil:
+		case t.outOfTurn:
+			t.line.putFirst(it)
+		default:
+			it.progress = t.progress
+			t.line.putBack(it)
+		}
+		r.s.wake(t.line)
+	}
 	for _, part := range load.lines {
 		l := part.line
-		for end := next + part.count; next < end; next++ {
-			it := items[next]
-			if it == nil {
-				lost++
-				r.backlog--
-				r.lot.finish(load.Refs[next])
-				continue
+		for range part.count {
+			if it := nextItem(l); it != nil {
+				l.front.insert(it, nil)
+				l.parked.since = it.born
 			}
-			it.Ref, it.line = load.Refs[next], l
-			r.arrive(it, now)
-			r.lot.recallVerdict(it)
-			r.recall(it)
-			r.lot.weight += it.weight()
-			l.front.insert(it, nil)
-			l.parkedSince = it.born
 		}
 		l.loading = false
-		l.countParked(-part.count)
+		x.addCount(l, -part.count)
 		l.resized()
 		if l.hold == holdLoading || l.queue == nil {
 			r.s.wake(l)

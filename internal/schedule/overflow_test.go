@@ -155,12 +155,12 @@ func TestFullDeadLettersStopOnlyLinesWithOneToStore(t *testing.T) {
 	r.run(10 * time.Second)
 	want(t, "calls for a", len(r.times("a")), 2)
 	want(t, "calls for b", len(r.times("b")), 1)
-	want(t, "cause", r.route.Report(r.now, 0).Cause, Blocked)
+	want(t, "cause", r.route.Report(r.now).Cause, Blocked)
 	r.full = false
 	r.run(2 * time.Second)
 	want(t, "calls for a, with room", len(r.times("a")), 3)
 	want(t, "overflow", r.count(message.ReasonOverflow), 3)
-	want(t, "cause, with room", r.route.Report(r.now, 0).Cause, Idle)
+	want(t, "cause, with room", r.route.Report(r.now).Cause, Idle)
 }
 
 func TestAtTheMemoryLimitTheLongestLineLosesItsNewest(t *testing.T) {

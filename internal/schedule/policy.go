@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/receiver"
 )
 
 // Shape is the part of a route that decides which line and which budgets a message belongs to. It
@@ -16,20 +17,15 @@ type Shape struct {
 
 // Policy is the part of a route that can change while messages wait.
 type Policy struct {
+	// Policy has the retries and the concurrency. SetPolicy fills in Keyed, Ordered and Limited.
+	receiver.Policy
 	Limits []budget.Limit
 
 	MaxWait     time.Duration
 	DropExpired bool
 
-	Attempts   int
-	Backoff    time.Duration
-	MaxBackoff time.Duration
-
-	Concurrency       int
-	ConcurrencyPerKey int // zero means half of Concurrency on a route with keys
-	BatchSize         int
-	BatchWait         time.Duration
-	ThrottleRoute     bool
+	BatchSize int
+	BatchWait time.Duration
 
 	// MemoryLimit bounds the bytes of waiting messages that no source stores. Zero means that the
 	// source stores them.
@@ -41,9 +37,16 @@ type Policy struct {
 
 // Sink is what the scheduler asks of a route's sink before it charges a call.
 type Sink interface {
-	// Reserve reports whether a call that starts with it can start now. If not, the item's line
-	// waits until Route.Connected.
+	// Reserve reports whether a call that starts with it can start now. If not, the item's line waits
+	// for a Connect.
 	Reserve(it *Item) bool
 	// SameCall reports whether next can travel in a batch that starts with first.
 	SameCall(first, next *Item) bool
+}
+
+// Source is what the scheduler asks of a route's source before it parks messages.
+type Source interface {
+	// Congested reports whether the source holds messages that it cannot hand over soon, because as
+	// many as it allows have not been acked. It must be false if messages cannot be parked just now.
+	Congested() bool
 }

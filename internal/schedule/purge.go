@@ -1,71 +1,80 @@
 package schedule
 
 import (
+	"math"
 	"time"
 
 	"github.com/shaper/shaper/internal/table"
+	"github.com/shaper/shaper/message"
 )
 
 // purges says up to when waiting messages are to be dropped, for the route and for single lines.
 type purges struct {
 	route Instant
 	lines map[string]Instant
+	// found is set when a sweep meets a line that may still have a message to drop. checking is set
+	// while a sweep is under way that began after the source had handed over all that is to be dropped.
+	found, checking bool
 }
 
-var purged = &Fate{Detail: "purged", Drop: true}
+var purged = &Disposition{Reason: message.ReasonPurged, Detail: "an operator purged it", Drop: true}
 
-func (p *purges) before(key string) Instant {
-	if len(p.lines) == 0 {
-		return p.route
-	}
-	return max(p.route, p.lines[table.ShortKey(key)])
-}
+// before takes a key that has been through table.ShortKey.
+func (p *purges) before(key string) Instant { return max(p.route, p.lines[key]) }
 
 func (p *purges) cover(it *Item) bool {
-	before := p.before(it.Key)
+	before := p.route
+	if len(p.lines) > 0 {
+		before = p.before(table.ShortKey(it.Key))
+	}
 	return before != 0 && Instant(it.Published.UnixNano()) <= before
 }
 
-// mayBePurged reports whether a line's first message may be covered by a purge.
-func (r *Route) mayBePurged(l *line) bool {
-	before := max(r.purges.route, r.purges.lines[l.key])
-	return before != 0 && l.since() <= before+max(r.lag, r.state.Budgets.ClockShift())
+// mayBePurged reports whether the line's first message may be covered by a purge.
+func (l *line) mayBePurged() bool {
+	before := l.route.purges.before(l.key)
+	return before != 0 && l.since() <= before+l.route.publishLag()
 }
 
-// Purge drops the messages of a route, or of one line, that were published up to a time, wherever
-// they wait. It can be repeated, and reports whether there is nothing left to drop.
+// Purge drops the messages of a route, or of one line, that were published up to a time, wherever they
+// wait. The caller repeats it until it reports that nothing is left to drop.
 func (r *Route) Purge(key *string, upTo time.Time, now Instant) (done bool) {
-	before, lines := Instant(upTo.UnixNano()), r.lines.All()
-	isNew := before > r.purges.route
-	if key == nil {
-		r.purges.route = max(r.purges.route, before)
-	} else {
-		if isNew = before > r.purges.before(*key); isNew {
-			if r.purges.lines == nil {
-				r.purges.lines = map[string]Instant{}
-			}
-			r.purges.lines[table.ShortKey(*key)] = before
-		}
-		lines = nil
-		if l := r.lines.Get(table.ShortKey(*key)); l != nil {
-			lines = []*line{l}
-		}
+	before := Instant(upTo.UnixNano())
+	// Until these hold, more may turn up.
+	settled := now > before && r.state.Budgets.ReadPast(before) && r.parked.retriesInTransit == 0
+	if key != nil {
+		return r.purges.purgeLine(r, table.ShortKey(*key), before, now) && settled
 	}
+	p := &r.purges
+	switch {
+	case before > p.route:
+		p.route, p.checking = before, false
+		r.startSweep(taskPurge|taskRecall, now)
+		return false
+	case r.sweep.tasks != 0:
+		return false
+	case !p.checking:
+		p.found, p.checking = false, settled
+		r.startSweep(taskPurge, now)
+	}
+	if r.sweep.tasks != 0 {
+		return false
+	}
+	done, p.checking = p.checking && !p.found, false
+	return done
+}
+
+func (p *purges) purgeLine(r *Route, key string, before, now Instant) (empty bool) {
+	isNew := before > p.before(key)
 	if isNew {
-		for t := range r.aside {
-			if key == nil || t.line.key == table.ShortKey(*key) {
-				t.hasten()
-			}
+		if p.lines == nil {
+			p.lines = map[string]Instant{}
 		}
+		p.lines[key] = before
 	}
-	done = !isNew && !r.s.retries.due(now) && r.state.Budgets.ReadPast(before)
-	for _, l := range lines {
-		if r.mayBePurged(l) {
-			if done = false; !isNew {
-				break
-			}
-			r.s.wake(l)
-		}
+	l := r.lines.Get(key)
+	if l != nil && isNew {
+		l.visit(taskPurge|taskRecall, r.lastRetry, math.MaxInt, now)
 	}
-	return done && now > before
+	return !isNew && (l == nil || !l.mayBePurged())
 }

@@ -40,13 +40,16 @@ func (q *queue[T]) next() Instant {
 	return Instant(q.entries[0].rank.major)
 }
 
+// timeOf returns the time of a value in a queue ranked by time.
+func (q *queue[T]) timeOf(at position) Instant { return Instant(q.entries[at-1].rank.major) }
+
 // put adds a value, or moves it if at says that it is in the queue already.
 func (q *queue[T]) put(value T, at *position, r rank) {
 	if *at == 0 {
 		q.entries = append(q.entries, entry[T]{})
 		*at = position(len(q.entries))
 	}
-	q.settle(int(*at)-1, entry[T]{r, value, at})
+	q.sift(int(*at)-1, entry[T]{r, value, at})
 }
 
 func (q *queue[T]) pop() T {
@@ -65,12 +68,12 @@ func (q *queue[T]) remove(at *position) {
 	q.entries = table.Shrink(q.entries)
 	*at = 0
 	if i != last {
-		q.settle(i, moved)
+		q.sift(i, moved)
 	}
 }
 
-// settle puts e where it belongs, starting from the hole at i.
-func (q *queue[T]) settle(i int, e entry[T]) {
+// sift puts e where it belongs, starting from the hole at i.
+func (q *queue[T]) sift(i int, e entry[T]) {
 	for i > 0 && e.rank.before(q.entries[(i-1)/children].rank) {
 		i = q.fill(i, (i-1)/children)
 	}
@@ -95,18 +98,4 @@ func (q *queue[T]) fill(hole, from int) int {
 	q.entries[hole] = q.entries[from]
 	*q.entries[hole].at = position(hole + 1)
 	return from
-}
-
-// roster is the lines of one size, in no order.
-type roster []*line
-
-func (r *roster) add(l *line) {
-	*r = append(*r, l)
-	l.inSize = position(len(*r))
-}
-
-func (r *roster) remove(l *line) {
-	last := (*r)[len(*r)-1]
-	(*r)[l.inSize-1], last.inSize = last, l.inSize
-	*r = table.Shrink(*r)
 }

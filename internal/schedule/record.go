@@ -4,56 +4,62 @@ import (
 	"slices"
 
 	"github.com/shaper/shaper/internal/checkpoint"
-	"github.com/shaper/shaper/internal/store/parking"
 	"github.com/shaper/shaper/internal/stored"
 )
 
-// record is what has become of the messages of a parked record. The state has a fact for each one
-// that has changed since it was written.
+// record is what has become of the messages of a parked record. The journal has a value for each
+// record that has changed since it was written.
 type record struct {
 	sequence uint64
 	left     uint64 // a bit for each message that is not yet settled
 	// stamp is the publish time of its first message. It tells the record from another with the same
 	// sequence, in a stream that was created again.
-	stamp    int64
-	verdicts []verdict
-	changed  bool
+	stamp     int64
+	condemned []condemned
+	changed   bool
 }
 
-// verdict is a fate that was decided before its messages were parked. While dead letters are full,
-// that may be so of a whole flood, for which a note each would take too much memory.
-type verdict struct {
-	messages uint64 // a bit for each
-	fate     *Fate
+// condemned is messages that were to become dead letters before they were parked. While dead letters
+// are full, that may be so of a whole flood, for which a note each would take too much memory.
+type condemned struct {
+	messages    uint64 // a bit for each
+	disposition *Disposition
 }
 
-func (rec *record) condemn(index int, fate *Fate) {
-	i := slices.IndexFunc(rec.verdicts, func(v verdict) bool { return *v.fate == *fate })
+// Delete is parked records that have no message left, to be removed from the store.
+type Delete struct {
+	Route   *Route
+	Records []uint64
+}
+
+func (rec *record) condemn(index int, d *Disposition) {
+	i := slices.IndexFunc(rec.condemned, func(c condemned) bool { return *c.disposition == *d })
 	if i < 0 {
-		i, rec.verdicts = len(rec.verdicts), append(rec.verdicts, verdict{fate: fate})
+		i, rec.condemned = len(rec.condemned), append(rec.condemned, condemned{disposition: d})
 	}
-	rec.verdicts[i].messages |= 1 << index
+	rec.condemned[i].messages |= 1 << index
 }
 
-// recallVerdict gives a message that has been read back its fate, if it was parked with one.
-func (lot *lot) recallVerdict(it *Item) {
-	for _, v := range lot.records[it.Ref.Record()].verdicts {
-		if v.messages&(1<<it.Ref.Index()) != 0 {
-			it.Fate = v.fate
+// recallDisposition gives a message that has been read back the Disposition that it was parked with.
+func (x *parkIndex) recallDisposition(it *Item) {
+	for _, c := range x.records[it.Ref.Record()].condemned {
+		if c.messages&(1<<it.Ref.Index()) != 0 {
+			it.Disposition = c.disposition
 		}
 	}
 }
 
-func (lot *lot) finish(ref parking.Ref) {
-	rec := lot.records[ref.Record()]
+// finish takes a parked message that has been settled.
+func (x *parkIndex) finish(ref stored.Ref) {
+	rec := x.records[ref.Record()]
 	rec.left &^= 1 << ref.Index()
-	lot.touch(rec)
+	x.touch(rec)
 }
 
-func (lot *lot) touch(rec *record) {
+func (x *parkIndex) touch(rec *record) {
 	if !rec.changed {
 		rec.changed = true
-		lot.changed = append(lot.changed, rec)
+		x.changed = append(x.changed, rec)
 	}
 }
 
@@ -61,55 +67,61 @@ func recordKey(sequence uint64) string {
 	return string(stored.AppendInts([]byte(checkpoint.RecordPrefix), int64(sequence)))
 }
 
-// noteRecord writes which messages are left, the stamp, and then any verdicts.
-func (r *Route) noteRecord(rec *record) {
+// writeRecord puts in the journal which messages are left, the stamp, and then those that are condemned.
+func (x *parkIndex) writeRecord(rec *record) {
 	value := stored.AppendInts(nil, int64(rec.left), rec.stamp)
-	for _, v := range rec.verdicts {
-		text := v.fate.text()
-		value = append(stored.AppendInts(value, int64(v.messages), int64(len(text))), text...)
+	for _, c := range rec.condemned {
+		text := c.disposition.text()
+		value = append(stored.AppendInts(value, int64(c.messages), int64(len(text))), text...)
 	}
-	r.state.Values.Set(recordKey(rec.sequence), string(value))
+	x.route.state.Values.Set(recordKey(rec.sequence), string(value))
 }
 
-// recallRecord applies what noteRecord wrote, if anything.
-func (r *Route) recallRecord(rec *record) {
+// recallRecord applies what writeRecord wrote, if anything.
+func (x *parkIndex) recallRecord(rec *record) {
 	key := recordKey(rec.sequence)
-	f := stored.Reader{Rest: []byte(r.state.Values.Get(key))}
+	f := stored.Reader{Rest: []byte(x.route.state.Values.Get(key))}
 	left, stamp := uint64(f.Int()), f.Int()
 	if f.Err != nil || stamp != rec.stamp {
 		return
 	}
 	rec.left &= left
-	delete(r.unclaimed, key)
+	delete(x.route.notes.unclaimed, key)
 	for len(f.Rest) > 0 {
-		if messages, fate := uint64(f.Int()), parseFate(f.Text()); fate != nil {
-			rec.verdicts = append(rec.verdicts, verdict{messages, fate})
+		if messages, d := uint64(f.Int()), parseDisposition(f.Text()); d != nil {
+			rec.condemned = append(rec.condemned, condemned{messages, d})
 		}
 	}
 }
 
-// Progress puts in the state which parked messages have been settled. It returns the records that
-// have none left, for the caller to delete and then pass to Deleted.
-func (r *Route) Progress() (finished []uint64) {
-	for _, rec := range r.lot.changed {
+// writeProgress puts in the journal which parked messages have been settled, and asks for the records
+// that have none left to be deleted.
+func (x *parkIndex) writeProgress() {
+	for _, rec := range x.changed {
 		rec.changed = false
-		if r.noteRecord(rec); rec.left == 0 {
-			finished = append(finished, rec.sequence)
+		x.writeRecord(rec)
+		if rec.left == 0 {
+			x.finished = append(x.finished, rec.sequence)
 		}
 	}
-	clear(r.lot.changed)
-	r.lot.changed = r.lot.changed[:0]
-	return finished
+	empty(&x.changed)
+	if len(x.finished) > 0 && !x.deleting {
+		work := &x.route.s.work
+		work.Deletes = append(work.Deletes, &Delete{x.route, x.finished})
+		x.finished, x.deleting = nil, true
+	}
 }
 
-// Deleted takes the result of deleting records.
-func (r *Route) Deleted(records []uint64, gone bool) {
-	for _, sequence := range records {
-		if !gone {
-			r.lot.touch(r.lot.records[sequence])
-			continue
-		}
-		delete(r.lot.records, sequence)
-		r.state.Values.Set(recordKey(sequence), "")
+// Done says whether the records are gone. If not, they come again in a later Delete.
+func (d *Delete) Done(gone bool) {
+	x := &d.Route.parked
+	x.deleting = false
+	if !gone {
+		x.finished = append(x.finished, d.Records...)
+		return
+	}
+	for _, sequence := range d.Records {
+		delete(x.records, sequence)
+		d.Route.state.Values.Set(recordKey(sequence), "")
 	}
 }

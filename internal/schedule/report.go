@@ -1,22 +1,21 @@
 package schedule
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/shaper/shaper/internal/budget"
-	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/receiver"
 )
 
 // Cause is the kind of thing that holds a route back.
 type Cause uint8
 
-// The causes, from the least alarming.
+// The causes, from the least alarming. The last four are true of the route as a whole.
 const (
 	Idle Cause = iota
 	Flowing
+	KeysHeld // single lines are paused, throttled or down, and nothing holds back the others
 	Pacing
 	Saturated
 	Retrying
@@ -33,8 +32,10 @@ type Report struct {
 
 	Backlog, Parked int64
 	InFlight, Lines int
-	Oldest          time.Duration
-	Busiest         []LineReport
+	// LinesIn counts the lines in each state.
+	LinesIn [lineStates]int
+	Oldest  time.Duration
+	Busiest []LineReport
 	// Budgets is the number of keys that each limit remembers.
 	Budgets []int
 	// Drain is the least time in which the limits could let the busiest lines out.
@@ -48,118 +49,62 @@ type LineReport struct {
 	HeldBy  string
 }
 
-// survey finds the oldest message and the busiest lines, a few lines at a time, so that a report
-// does not disturb pacing however many there are.
-type survey struct {
-	hand         int
-	found, going findings
-}
-
-type findings struct {
-	oldest  Instant
-	busiest []*line
-}
-
-const busiestLines = 5
-
-// surveyLines bounds the work of one step of a survey.
-const surveyLines = 2048
-
-// Tidy does a bounded amount of housekeeping, and reports whether it should be called again soon.
-func (r *Route) Tidy(now Instant) (more bool) {
-	r.lately /= 2
-	if r.health.pausedUntil <= now && r.health.quota.resetAt <= now {
-		r.state.Values.Set(checkpoint.RoutePauseKey, "")
-	}
-	return !r.surveyStep()
-}
-
-func (r *Route) surveyStep() (complete bool) {
-	s := &r.survey
-	if s.hand == 0 {
-		s.going = findings{oldest: Never}
-	}
-	for end := min(s.hand+surveyLines, r.lines.Len()); s.hand < end; s.hand++ {
-		s.going.add(r.lines.All()[s.hand])
-	}
-	if s.hand < r.lines.Len() {
-		if s.found.busiest == nil {
-			s.found = findings{s.going.oldest, slices.Clone(s.going.busiest)}
-		}
-		return false
-	}
-	s.hand, s.found = 0, s.going
-	return true
-}
-
-func (f *findings) add(l *line) {
-	f.oldest = min(f.oldest, l.since())
-	n := len(f.busiest)
-	if l.waiting() == 0 || n == busiestLines && l.waiting() <= f.busiest[n-1].waiting() {
-		return
-	}
-	f.busiest = append(f.busiest, l)
-	slices.SortStableFunc(f.busiest, func(a, b *line) int { return cmp.Compare(b.waiting(), a.waiting()) })
-	f.busiest = f.busiest[:min(n+1, busiestLines)]
-}
-
-// HasUnparked reports whether a message that is not parked waits or is in flight.
-func (r *Route) HasUnparked() bool { return r.bytes > 0 }
-
-// Retrying reports whether a message has stepped aside until its next attempt.
-func (r *Route) Retrying() bool { return len(r.aside) > 0 }
-
-// Busy reports whether a call, or an attempt to connect, has not been answered.
-func (r *Route) Busy() bool { return r.calls+r.connects > 0 }
-
-// Report describes the route. callTime is how long its calls have been taking.
-func (r *Route) Report(now Instant, callTime time.Duration) Report {
+// Report describes the route. It takes a bounded time.
+func (r *Route) Report(now Instant) Report {
 	if r.lines.Len() <= surveyLines {
-		r.survey.hand = 0
-		r.surveyStep()
+		r.survey.next = 0
+		r.survey.advance(r)
 	}
-	rep := Report{Backlog: r.backlog, Parked: r.lot.count, InFlight: r.calls, Lines: r.lines.Len()}
-	oldest := r.survey.found.oldest
-	if len(r.aside) <= surveyLines {
-		for t := range r.aside {
-			oldest = min(oldest, t.born)
-		}
+	rep := Report{Backlog: r.backlog, Parked: r.parked.count, InFlight: r.receiver.Calls()}
+	if r.lines.only == nil || r.backlog > 0 {
+		rep.Lines, rep.LinesIn = r.lines.Len(), r.lines.inState
+		rep.LinesIn[LineSound] += rep.Lines
 	}
-	if oldest != 0 && oldest < now && r.backlog > 0 {
+	if oldest := r.survey.complete.oldest; oldest != 0 && oldest < now && r.backlog > 0 {
 		rep.Oldest = time.Duration(now - oldest)
 	}
 	for _, l := range r.limits {
 		rep.Budgets = append(rep.Budgets, l.Len())
 	}
-	for _, l := range r.survey.found.busiest {
-		if l.waiting() == 0 {
-			continue
+	for _, l := range r.survey.complete.busiest {
+		if l.waiting() > 0 {
+			rep.addLine(l, now)
 		}
-		cause, why := r.explainLine(l, now, callTime)
-		if cause > rep.Cause {
-			if rep.Cause, rep.HeldBy = cause, why; l != r.only && l.waitsAt != &r.gate && why != "" {
-				rep.HeldBy = fmt.Sprintf("key %q: %s", l.key, why)
-			}
-		}
-		if l != r.only {
-			rep.Busiest = append(rep.Busiest, LineReport{l.key, l.waiting(), why})
-		}
-		rep.Drain = max(rep.Drain, r.drain(l))
+	}
+	if held := r.lines.inState[LinePaused] + r.lines.inState[LineThrottled] + r.lines.inState[LineDown]; held > 0 && rep.Cause < KeysHeld {
+		rep.Cause, rep.HeldBy = KeysHeld, fmt.Sprintf("keys that are paused, throttled or down: %d", held)
 	}
 	if r.gate.waiting.len() > 0 && r.holdUntil != Never {
 		rep.Drain = max(rep.Drain, time.Duration(r.holdUntil-now))
 	}
-	if r.only != nil && r.backlog == 0 {
-		rep.Lines = 0
-	}
-	if cause, why := r.explainRoute(now, callTime); cause > Flowing && cause >= rep.Cause || cause > rep.Cause {
+	if cause, why := r.explain(now); cause > Flowing && cause >= rep.Cause || cause > rep.Cause {
 		rep.Cause, rep.HeldBy = cause, why
 	}
 	return rep
 }
 
-// drain estimates how long a line's own budgets need for it.
-func (r *Route) drain(l *line) (longest time.Duration) {
+// addLine adds one of the busiest lines, whose hold is the route's if nothing worse is found.
+func (rep *Report) addLine(l *line, now Instant) {
+	keyed := l != l.route.lines.only
+	cause, why := l.explain(now)
+	if keyed {
+		rep.Busiest = append(rep.Busiest, LineReport{l.key, l.waiting(), why})
+	}
+	if keyed && !l.awaitsTurn() && why != "" {
+		why = fmt.Sprintf("key %q: %s", l.key, why)
+		if cause >= Throttling && cause != Blocked {
+			cause = KeysHeld
+		}
+	}
+	if cause > rep.Cause {
+		rep.Cause, rep.HeldBy = cause, why
+	}
+	rep.Drain = max(rep.Drain, l.drainTime())
+}
+
+// drainTime estimates how long the line's own budgets need for its messages.
+func (l *line) drainTime() (longest time.Duration) {
+	r := l.route
 	for i, limit := range r.limits {
 		d := r.demands[i]
 		if !d.perLine {
@@ -177,64 +122,64 @@ func (r *Route) drain(l *line) (longest time.Duration) {
 	return longest
 }
 
-func (r *Route) explainRoute(now Instant, callTime time.Duration) (Cause, string) {
-	switch {
+var receiverCauses = [...]Cause{receiver.Sound: Saturated, receiver.Throttling: Throttling, receiver.Down: Down}
+
+// explain says what holds back the route as a whole.
+func (r *Route) explain(now Instant) (Cause, string) {
+	switch state, why := r.receiver.State(now); {
 	case r.policy.Paused:
 		return Paused, "an operator paused it"
-	case r.jammed > 0:
+	case len(r.blocked) > 0:
 		return Blocked, "a dead letter could not be stored"
-	case r.health.outage && r.backlog > 0:
-		return r.explain(holdOutage, &r.health, nil, r.health.probeAt-now, callTime, r.calls)
-	case r.health.pausedUntil > now:
-		return r.explain(holdThrottled, &r.health, nil, r.health.pausedUntil-now, callTime, r.calls)
+	case state != receiver.Sound && (r.backlog > 0 || r.receiver.PausedUntil() > now):
+		return receiverCauses[state], why
 	case r.gate.waiting.len() > 0:
-		return r.explain(r.hold, &r.health, r.blocker, r.holdUntil-now, callTime, r.calls)
+		return r.gate.waiting.first().value.explainHold(r.hold, r.blocker, r.holdUntil, now)
 	case r.backlog > 0:
 		return Flowing, ""
 	}
 	return Idle, ""
 }
 
-func (r *Route) explainLine(l *line, now Instant, callTime time.Duration) (Cause, string) {
-	switch {
-	case l.waitsAt == &r.gate || l.queue == &r.s.ready:
-		return r.explainRoute(now, callTime)
-	case l.since() == Never && l.aside > 0:
-		return Retrying, "failed messages wait for their next attempt"
-	}
-	return r.explain(l.hold, l.health, l.blocker, r.wakesAt(l)-now, callTime, int(l.calls))
+// awaitsTurn reports whether only what holds back the whole route holds back the line.
+func (l *line) awaitsTurn() bool {
+	return l.waitsAt == &l.route.gate || l.queue == &l.route.s.ready
 }
 
-func (r *Route) explain(why hold, h *health, b *budget.Budget, wait Instant, callTime time.Duration, calls int) (Cause, string) {
-	left := brief(time.Duration(max(wait, 0)))
+// explain says what holds back the line.
+func (l *line) explain(now Instant) (Cause, string) {
+	switch {
+	case l.awaitsTurn():
+		return l.route.explain(now)
+	case l.since() == Never && l.state == LineSound:
+		return Retrying, "failed messages wait for their next attempt"
+	case l.since() == Never && l.state != LinePaused && l.state != LineBlocked:
+		return l.explainHold(holdReceiver, nil, Never, now)
+	}
+	return l.explainHold(l.hold, l.blocker, l.wakesAt(), now)
+}
+
+func (l *line) explainHold(why hold, b *budget.Budget, until, now Instant) (Cause, string) {
+	left := time.Duration(max(until-now, 0))
 	switch why {
 	case holdLimit:
-		if wait < Instant(time.Second) {
+		if left < time.Second {
 			return Pacing, b.Rule().String()
 		}
-		return Pacing, fmt.Sprintf("%s has no room for %s", b.Rule(), left)
-	case holdSlots:
-		return Saturated, fmt.Sprintf("all %d calls are in flight, at %s each", calls, brief(callTime))
+		return Pacing, fmt.Sprintf("%s has no room for %s", b.Rule(), receiver.Brief(left))
+	case holdReceiver:
+		if text := l.route.receiver.Explain(&l.receiver, now); text != "" {
+			return receiverCauses[l.receiver.State(now)], text
+		}
 	case holdOrder:
-		return Saturated, "it is ordered, so one call is in flight, at " + brief(callTime) + " each"
+		return Saturated, "it is ordered, so one call is in flight, at " + receiver.Brief(l.route.receiver.Latency()) + " each"
 	case holdRetry:
-		return Retrying, "it is ordered, and its first message is tried again in " + left
+		return Retrying, "it is ordered, and its first message is tried again in " + receiver.Brief(left)
 	case holdBatch:
 		return Flowing, "a batch is filling"
 	case holdPaused:
 		return Paused, "an operator paused it"
-	case holdThrottled:
-		if h.blind {
-			return Throttling, "the API refused a call as too many, and gave no hint: " + h.detail
-		}
-		return Throttling, "the API asked for " + left + " more"
-	case holdLearned:
-		return Throttling, fmt.Sprintf("the API has been accepting only about %.3g calls a second", h.pace.rate)
-	case holdQuota:
-		return Throttling, "the quota that the API announced is used up"
-	case holdOutage:
-		return Down, fmt.Sprintf("the sink is failing (%s), so one call at a time probes it", h.detail)
-	case holdJammed:
+	case holdDeadLetter:
 		return Blocked, "a dead letter could not be stored"
 	case holdSaving:
 		return Flowing, "budgets are being written to NATS"
@@ -244,17 +189,4 @@ func (r *Route) explain(why hold, h *health, b *budget.Budget, wait Instant, cal
 		return Saturated, "a connection is being made"
 	}
 	return Flowing, ""
-}
-
-// brief rounds a duration to what matters to a reader.
-func brief(d time.Duration) string {
-	switch {
-	case d < time.Second:
-		return fmt.Sprintf("%.3g ms", d.Seconds()*1000)
-	case d < 100*time.Second:
-		return fmt.Sprintf("%.0f s", d.Seconds())
-	case d < 100*time.Minute:
-		return fmt.Sprintf("%.0f min", d.Minutes())
-	}
-	return fmt.Sprintf("%.1f h", d.Hours())
 }

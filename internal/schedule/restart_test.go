@@ -256,7 +256,7 @@ func FuzzRestore(f *testing.F) {
 		if g.Resume(r.policy.Limits, r.now) != nil {
 			return
 		}
-		NewRoute(r.route.classifier, g)
+		NewRoute(r.route.classifier, g, nil, 0)
 		if batch := g.Batch(r.now); batch.Entries[0].Key != "h" {
 			t.Fatalf("a snapshot starts with %q", batch.Entries[0].Key)
 		}

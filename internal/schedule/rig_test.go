@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/receiver"
 	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
@@ -32,6 +34,10 @@ type rig struct {
 	// answer decides each call's answer, and latency is how long it takes.
 	answer  func(c sent) message.Answer
 	latency time.Duration
+	// callTime, if set, gives each call a latency of its own.
+	callTime func(c sent) time.Duration
+	// window, if set, is the most messages that the source has out without an ack.
+	window int
 	// full refuses dead letters.
 	full bool
 	// writeTime is how long the journal takes to write, while all else stands still.
@@ -46,7 +52,13 @@ type rig struct {
 	journal  []stored.Entry
 	cut      int
 	sequence uint64
-	flights  []flying
+	flights  queue[*flying]
+	// unread is what the source has not handed over, and unacked what it has. records is the parking store.
+	unread     []message.Message
+	unacked    map[uint64]message.Message
+	records    map[uint64][]message.Message
+	lastRecord uint64
+	maintainAt Instant
 
 	sent  []sent
 	ended []*Item
@@ -57,12 +69,13 @@ type sent struct {
 	at        time.Duration // since the epoch
 	key       string
 	sequences []uint64
+	attempts  int // that the first message had used
 }
 
 type flying struct {
 	call   Call
 	answer message.Answer
-	ends   Instant
+	at     position
 }
 
 type anySink struct{}
@@ -101,11 +114,12 @@ func costed(l *budget.Limit)    { l.Cost = "{header.Cost|1}" }
 var bySubject = Shape{Key: "{subject}"}
 
 func policyOf(limits ...budget.Limit) Policy {
-	return Policy{Limits: limits, Attempts: 3, Backoff: time.Second, MaxBackoff: time.Minute, Concurrency: 64}
+	return Policy{Limits: limits, Policy: receiver.Policy{Attempts: 3, Backoff: time.Second, MaxBackoff: time.Minute, Concurrency: 64}}
 }
 
 func newRig(t tester, shape Shape, policy Policy) *rig {
 	r := &rig{t: t, shape: shape, policy: policy, now: epoch, answer: func(sent) message.Answer { return message.Answer{Outcome: message.Delivered} }}
+	r.records = map[uint64][]message.Message{}
 	r.start()
 	return r
 }
@@ -119,20 +133,37 @@ func (r *rig) must(err error) {
 
 // start begins from the journal alone, as after a crash unless stop came first.
 func (r *rig) start(unsettled ...message.Message) {
-	r.sched, r.state, r.flights = New(1), checkpoint.New(), nil
+	r.sched, r.state, r.flights = New(), checkpoint.New(), queue[*flying]{}
+	r.unacked = map[uint64]message.Message{}
 	for _, e := range r.journal {
 		r.state.Restore(e)
 	}
 	r.must(r.state.Resume(r.policy.Limits, r.now))
 	c, err := NewClassifier(r.shape, r.policy.Limits)
 	r.must(err)
-	r.route = NewRoute(c, r.state)
+	r.route = NewRoute(c, r.state, r, 1)
+	for _, sequence := range slices.Sorted(maps.Keys(r.records)) {
+		r.route.Index(sequence, slices.Clone(r.records[sequence]))
+	}
+	r.route.Indexed()
 	r.must(r.route.SetPolicy(r.policy, anySink{}, nil, r.now))
 	for _, m := range unsettled {
 		r.admit(m)
 	}
-	r.sched.Attach(r.route)
+	r.sched.Attach(r.route, r.now)
 }
+
+// crash starts again from what is stored. The source hands over again what had no ack.
+func (r *rig) crash() {
+	var again []message.Message
+	for _, sequence := range slices.Sorted(maps.Keys(r.unacked)) {
+		again = append(again, r.unacked[sequence])
+	}
+	r.start(again...)
+}
+
+// Congested implements Source.
+func (r *rig) Congested() bool { return len(r.unread) > 0 && len(r.unacked) >= r.window }
 
 func (r *rig) stop() {
 	r.route.Stop()
@@ -177,12 +208,25 @@ func (r *rig) admit(m message.Message) {
 	it := &Item{Message: m}
 	r.route.classifier.Classify(it)
 	r.route.Admit(it, r.now)
+	if r.window > 0 {
+		r.unacked[m.Sequence] = m
+	}
 }
 
 func (r *rig) publish(subject string, n int, headers ...string) {
 	for range n {
-		r.admit(r.message(subject, headers...))
+		r.unread = append(r.unread, r.message(subject, headers...))
 	}
+	r.read()
+}
+
+// read admits what the window has room for, and reports whether there was anything.
+func (r *rig) read() (got bool) {
+	for ; len(r.unread) > 0 && (r.window == 0 || len(r.unacked) < r.window); r.unread = r.unread[1:] {
+		r.admit(r.unread[0])
+		got = true
+	}
+	return got
 }
 
 // run lets time pass.
@@ -198,35 +242,82 @@ func (r *rig) run(d time.Duration) {
 }
 
 func (r *rig) step() (next Instant) {
-	for len(r.flights) > 0 && r.flights[0].ends <= r.now {
-		r.route.Answered(r.flights[0].call, &r.flights[0].answer, r.now)
-		r.flights = r.flights[1:]
+	for r.flights.due(r.now) {
+		f := r.flights.pop()
+		f.call.Done(&f.answer, r.now)
+	}
+	if r.window > 0 && r.now >= r.maintainAt {
+		r.route.Maintain(r.now)
+		r.maintainAt = r.now + Instant(100*ms)
 	}
 	var work Work
 	next = r.sched.Step(r.now, &work)
 	for _, c := range work.Calls {
-		s := sent{at: time.Duration(r.now - epoch), key: c.First.Key}
-		for it := c.First; it != nil; it = it.Next() {
-			s.sequences = append(s.sequences, it.Sequence)
-		}
-		r.sent = append(r.sent, s)
-		r.flights = append(r.flights, flying{c, r.answer(s), r.now + Instant(r.latency)})
+		r.call(c)
 	}
 	for _, it := range work.Ended {
-		if r.full && it.Fate != nil && !it.Fate.Drop {
-			r.route.Jammed(it, r.now)
+		if r.full && it.deadLetter() {
+			it.DeadLetterBlocked(r.now)
 			continue
 		}
-		r.route.Settled(it)
+		if it.Settled() {
+			delete(r.unacked, it.Sequence)
+		}
 		r.ended = append(r.ended, it)
 	}
-	if r.save() || len(work.Ended) > 0 {
+	r.store(&work)
+	if saved, read := r.save(), r.read(); saved || read || len(work.Ended)+len(work.Parks)+len(work.Loads) > 0 {
 		return r.now
 	}
-	if len(r.flights) > 0 {
-		return min(next, r.flights[0].ends)
+	if r.window > 0 {
+		next = min(next, r.maintainAt)
 	}
-	return next
+	return min(next, r.flights.next())
+}
+
+func (r *rig) call(c Call) {
+	s := sent{at: time.Duration(r.now - epoch), key: c.First.Key, attempts: c.First.Attempts}
+	for it := c.First; it != nil; it = it.Next() {
+		s.sequences = append(s.sequences, it.Sequence)
+	}
+	r.sent = append(r.sent, s)
+	f, latency := &flying{call: c, answer: r.answer(s)}, r.latency
+	if r.callTime != nil {
+		latency = r.callTime(s)
+	}
+	r.flights.put(f, &f.at, rank{int64(r.now) + int64(latency), int64(len(r.sent))})
+}
+
+// store does the work of a parking store, in no time.
+func (r *rig) store(work *Work) {
+	for _, park := range work.Parks {
+		var refs []stored.Ref
+		for chunk := range slices.Chunk(park.Items, stored.PerRecord) {
+			r.lastRecord++
+			for i, it := range chunk {
+				m := message.Message{Subject: it.Subject, Header: it.Header, Body: it.Body, Published: it.Published, Sequence: it.Sequence}
+				r.records[r.lastRecord] = append(r.records[r.lastRecord], m)
+				refs = append(refs, stored.NewRef(r.lastRecord, i))
+			}
+		}
+		for _, sequence := range park.Done(refs, r.now) {
+			delete(r.unacked, sequence)
+		}
+	}
+	for _, load := range work.Loads {
+		items := make([]*Item, len(load.Refs))
+		for i, ref := range load.Refs {
+			items[i] = &Item{Message: r.records[ref.Record()][ref.Index()]}
+			r.route.classifier.Classify(items[i])
+		}
+		load.Done(items, r.now)
+	}
+	for _, del := range work.Deletes {
+		for _, sequence := range del.Records {
+			delete(r.records, sequence)
+		}
+		del.Done(true)
+	}
 }
 
 // times returns when the calls for a key started, or all calls for "".
@@ -242,7 +333,7 @@ func (r *rig) times(key string) (times []time.Duration) {
 // count returns how many messages ended for a reason, or were delivered for "".
 func (r *rig) count(reason message.Reason) (n int) {
 	for _, it := range r.ended {
-		if it.Fate == nil && reason == "" || it.Fate != nil && cmp.Or(it.Fate.Reason, "purged") == reason {
+		if it.Disposition == nil && reason == "" || it.Disposition != nil && it.Disposition.Reason == reason {
 			n++
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/receiver"
 	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/internal/table"
 )
@@ -13,88 +14,108 @@ import (
 // Route is one route's lines. It can be built and given its parked messages on any goroutine, and
 // belongs to the Scheduler's from Attach on.
 type Route struct {
-	// Owner is for the caller, to find its own state from an Item.
+	// Owner is for the caller, to find its own state from a piece of Work.
 	Owner int
 
 	s          *Scheduler
-	attached   bool
 	classifier *Classifier
+	source     Source // nil if nothing can be parked
 	sink       Sink
 	policy     Policy
-	state      *checkpoint.State
-	limits     []*budget.Limiter // in the order of policy.Limits
-	demands    []demand          // one for each
-	states     []*checkpoint.State
-	overflows  bool
-
-	lines  table.Table[*line]
-	only   *line // the line of a route without keys
-	bySize [33]roster
-
-	// gate holds the lines that wait for what the whole route shares: a limit without a key, a free
-	// slot, the end of a pause. saving holds those that wait for credit to be written.
-	gate, saving gate
-	hold         hold
-	blocker      *budget.Budget
-	holdUntil    Instant
-	// lately is about how many calls have started in the last moment.
-	lately     int
-	health     health
-	tally      tally
 	pausedKeys map[string]bool
 	purges     purges
-	jammed     int
-	stirred    bool
-	stopped    bool
+
+	attached, stopped bool
+	dirty             bool // it is in the scheduler's dirty
+
+	// state is the route's own journal, and states has that and then those of its shared limits.
+	state  *checkpoint.State
+	states []*checkpoint.State
+	// limits and demands have one entry for each of policy.Limits.
+	limits    []*budget.Limiter
+	demands   []demand
+	overflows bool         // one of the limits overflows
+	overflow  *Disposition // the last that a limit gave
 	// lag is how far the clock behind publish times may be behind the scheduler's.
 	lag Instant
 
-	calls, connects int
-	backlog         int64 // admitted and not settled, parked messages included
-	bytes           int64 // of those in memory that are not parked
-	aside           map[*retry]struct{}
+	receiver *receiver.Route
+	// failedProbes counts the probes that have failed since a message was last delivered or rejected.
+	failedProbes int
 
-	lot       lot
-	unclaimed map[string]bool // facts from before a restart that no message has claimed
-	survey    survey
+	lines lineSet
+	sweep sweep
+	// blocked has the lines whose dead letters cannot be stored, each with the time to try again.
+	blocked map[*line]Instant
 
-	overflow *Fate          // of the last message that overflowed
-	spends   []budget.Spend // scratch
+	// gate holds the lines that wait for what the whole route shares: a limit without a key, a free
+	// slot, the end of a pause. hold, holdUntil and blocker say what the last to arrive waits for.
+	gate      gate
+	hold      hold
+	holdUntil Instant
+	blocker   *budget.Budget
+	// scopeGates hold the lines that wait for what only a group of them shares.
+	scopeGates [receiver.Scopes]gate
+	// saving holds the lines that wait for a write to the journal.
+	saving gate
+	// lately is about how many calls have started in the last moment.
+	lately int
+
+	// retries counts the messages that have left their lines until their next attempt.
+	retries         int
+	retriesInMemory map[*retry]struct{}
+	lastRetry       uint64
+
+	admitted uint64
+	backlog  int64 // messages that are not settled, parked ones included
+	bytes    int64 // the footprint of the messages that are not parked, and have not ended
+
+	parked parkIndex
+	notes  notes
+	survey survey
+
+	// These describe the call that is being built. shortForNow says that it is a batch which would have
+	// had other members at another time.
+	spends      []budget.Spend
+	shortForNow bool
+	// answered is the memory for the messages of the call that is being answered.
+	answered []*Item
 }
 
-// NewRoute returns a route that spends from a resumed state of its own.
-func NewRoute(classifier *Classifier, state *checkpoint.State) *Route {
+// NewRoute returns a route whose own journal has been restored and resumed. source may be nil.
+func NewRoute(classifier *Classifier, state *checkpoint.State, source Source, seed uint64) *Route {
 	r := &Route{
-		s: New(0), classifier: classifier, state: state,
-		aside: map[*retry]struct{}{}, unclaimed: map[string]bool{},
-		lot: lot{records: map[uint64]*record{}},
+		// Until it is attached, the route has a scheduler of its own.
+		s: New(), classifier: classifier, state: state, source: source, receiver: receiver.New(seed),
+		blocked: map[*line]Instant{}, retriesInMemory: map[*retry]struct{}{}, notes: restoreNotes(&state.Values),
+	}
+	r.parked = parkIndex{route: r, records: map[uint64]*record{}}
+	for scope := range r.scopeGates {
+		r.scopeGates[scope].scope = receiver.Scope(scope)
 	}
 	for key, value := range state.Values.All() {
-		f := stored.Reader{Rest: []byte(value)}
-		switch key[:1] {
-		case checkpoint.NotePrefix, checkpoint.RecordPrefix:
-			r.unclaimed[key] = true
-		case checkpoint.RoutePauseKey:
-			r.health.pausedUntil = Instant(f.Int())
-		case checkpoint.PausePrefix:
-			if classifier.Keyed() {
-				r.newLine(key[1:]).health = &health{pausedUntil: Instant(f.Int())}
-			} else {
-				r.unclaimed[key] = true
-			}
+		until := &stored.Reader{Rest: []byte(value)}
+		switch {
+		case key == checkpoint.RoutePauseKey:
+			r.receiver.Pause(nil, Instant(until.Int()))
+		case key[:1] != checkpoint.PausePrefix:
+		case classifier.Keyed():
+			r.receiver.Pause(&r.newLine(key[1:]).receiver, Instant(until.Int()))
+		default:
+			r.notes.unclaimed[key] = true
 		}
 	}
 	return r
 }
 
-// SetPolicy takes effect for waiting messages at once. The limits that are not shared go to the
-// route's own state. Each shared one must be in force in the state that shared has for its name.
+// SetPolicy takes effect for waiting messages at once. The limits that are not shared go to the route's
+// own budgets. Each shared one must be in force in the state that shared has for its name.
 func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*checkpoint.State, now Instant) error {
 	own := slices.DeleteFunc(slices.Clone(p.Limits), func(l budget.Limit) bool { return l.Shared })
 	if err := r.state.Budgets.SetLimits(own, now); err != nil {
 		return err
 	}
-	r.unsubscribe()
+	r.s.removeSpender(r)
 	r.limits, r.demands, r.states, r.overflows = nil, nil, []*checkpoint.State{r.state}, false
 	next := 0
 	for _, l := range p.Limits {
@@ -107,113 +128,110 @@ func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*checkpoint.Sta
 		r.limits, r.overflows = append(r.limits, r.state.Budgets.Limiter(next)), r.overflows || l.Overflows
 		next++
 	}
-	if p.ConcurrencyPerKey == 0 {
-		if p.ConcurrencyPerKey = p.Concurrency; r.classifier.Keyed() {
-			p.ConcurrencyPerKey = max(p.Concurrency/2, 1)
-		}
-	}
+	p.Keyed, p.Ordered, p.Limited = r.classifier.Keyed(), r.classifier.shape.Ordered, len(p.Limits) > 0
 	p.BatchSize = max(p.BatchSize, 1)
+	r.receiver.SetPolicy(p.Policy)
 	r.policy, r.sink, r.pausedKeys = p, sink, map[string]bool{}
 	for _, key := range p.PausedKeys {
 		r.pausedKeys[table.ShortKey(key)] = true
 	}
 	if r.attached {
-		r.subscribe()
-		r.wakeAll()
+		r.s.addSpender(r)
+		r.markDirty()
+		r.startSweep(taskWake, now)
 	}
 	return nil
 }
 
-func (r *Route) subscribe() {
-	for _, g := range r.states {
-		r.s.spenders[g] = append(r.s.spenders[g], r)
+// markDirty has the next Work say what the route needs from its stores.
+func (r *Route) markDirty() {
+	if !r.dirty {
+		r.dirty = true
+		r.s.dirty = append(r.s.dirty, r)
 	}
 }
 
-func (r *Route) unsubscribe() {
-	for _, g := range r.states {
-		r.s.spenders[g] = slices.DeleteFunc(r.s.spenders[g], func(other *Route) bool { return other == r })
-		if len(r.s.spenders[g]) == 0 {
-			delete(r.s.spenders, g)
+// requestStorage adds to the Work the reads and writes that messages are waiting for.
+func (r *Route) requestStorage(now Instant) {
+	work := &r.s.work
+	for _, state := range r.states {
+		if state.Urgent() {
+			work.Saves = append(work.Saves, Save{r, state})
 		}
 	}
-}
-
-func (r *Route) wakeAll() {
-	for _, l := range r.lines.All() {
-		r.s.wake(l)
+	if r.stopped {
+		return
+	}
+	for load := r.parked.nextLoad(); load != nil; load = r.parked.nextLoad() {
+		work.Loads = append(work.Loads, load)
+	}
+	if park := r.parked.nextPark(now); park != nil {
+		work.Parks = append(work.Parks, park)
 	}
 }
 
-// Attach starts a route that has its policy, its parked messages, and all that its source had out.
-func (s *Scheduler) Attach(r *Route) {
-	for key := range r.unclaimed {
-		r.state.Values.Set(key, "")
+// Maintain does a bounded amount of housekeeping, and has the next Work save what has changed and delete
+// the parked records that are finished. The caller runs it some 40 times a second while anything
+// happens or it reports more to do, and otherwise once a second.
+func (r *Route) Maintain(now Instant) (more bool) {
+	r.lately /= 2
+	if r.receiver.PausedUntil() <= now {
+		r.state.Values.Set(checkpoint.RoutePauseKey, "")
 	}
-	r.unclaimed = nil
-	// Until now the route has had a scheduler of its own.
-	s.turn = max(s.turn, r.s.turn)
-	r.s.Collect(&s.work)
-	r.s, r.attached = s, true
-	r.subscribe()
-	r.wakeAll()
+	r.parked.writeProgress()
+	for _, state := range r.states {
+		more = state.Tidy(now) || more
+		if state.Dirty() {
+			r.s.work.Saves = append(r.s.work.Saves, Save{r, state})
+		}
+	}
+	r.markDirty()
+	// A congested source brings no news, although parking may become due.
+	return !r.survey.advance(r) || more || len(r.parked.finished) > 0 || r.parked.wanted()
 }
 
 // Stop lets no more calls start. Those in flight are still answered and settled.
 func (r *Route) Stop() { r.stopped = true }
 
-// Detach removes a route.
-func (s *Scheduler) Detach(r *Route) {
-	for _, l := range r.lines.All() {
-		place(l, nil, rank{})
-		s.expiries.remove(&l.inExpiries)
-		l.blocker = nil
-	}
-	r.attached = false
-	for _, l := range r.lines.All() {
-		s.passOn(l)
-	}
-	for t := range r.aside {
-		s.retries.remove(&t.at)
-	}
-	s.alarms.remove(&r.gate.at)
-	r.unsubscribe()
+// HasUnparked reports whether a message that is not parked waits or is in flight.
+func (r *Route) HasUnparked() bool { return r.bytes > 0 }
+
+// Busy reports whether a Call or a Connect has not been answered.
+func (r *Route) Busy() bool { return r.receiver.Calls() > 0 }
+
+// Probing reports whether a route without keys is testing its receiver with its newest messages. The
+// more of them the source hands over, the likelier it is to get past a run of bad ones.
+func (r *Route) Probing() bool {
+	return r.lines.only != nil && r.receiver.Pick(&r.lines.only.receiver) == receiver.NewestUntried
 }
 
-// TakeUnparked removes from a stopped route the waiting messages that are not parked, and returns them oldest first.
+// TakeUnparked removes from a stopped route the waiting messages that are not parked, and returns them
+// oldest first.
 func (r *Route) TakeUnparked() []*Item {
-	var held []*Item
+	var taken []*Item
 	for _, l := range r.lines.All() {
 		for _, items := range []*list{&l.front, &l.back} {
-			for it := items.first; it != nil; {
-				next := items.after(it)
+			for it := range items.all() {
 				if it.Ref == 0 {
 					items.remove(it)
-					held = append(held, it)
+					taken = append(taken, it)
 				}
-				it = next
 			}
 		}
 		l.resized()
 	}
-	for t := range r.aside {
-		if t.item != nil && t.item.Ref == 0 {
-			held = append(held, t.item)
-			t.cancel()
+	for t := range r.retriesInMemory {
+		if t.item.Ref == 0 {
+			taken = append(taken, t.item)
+			t.remove()
 		}
 	}
-	slices.SortFunc(held, func(a, b *Item) int {
-		return cmp.Or(a.Published.Compare(b.Published), cmp.Compare(a.Sequence, b.Sequence))
-	})
-	return held
+	slices.SortFunc(taken, byAge)
+	return taken
 }
 
-// Abandon ends messages from TakeUnparked, with the given fate if they have none.
-func (r *Route) Abandon(items []*Item, fate *Fate) {
-	for _, it := range items {
-		if it.Fate == nil {
-			it.Fate = fate
-		}
-		r.end(it)
-	}
+// Abandon ends a message from TakeUnparked, with the given Disposition if it has none.
+func (it *Item) Abandon(d *Disposition) {
+	it.Disposition = cmp.Or(it.Disposition, d)
+	it.end()
 }

@@ -84,18 +84,16 @@ func (r *Route) checkSaved(l *line, now Instant) hold {
 // Saved takes the result of storing a batch, and wakes the lines that waited for it.
 func (s *Scheduler) Saved(state *checkpoint.State, batch *checkpoint.Batch, ok bool, now Instant) {
 	state.Saved(batch, ok, now)
-	if !ok {
-		return
-	}
 	for _, r := range s.spenders[state] {
 		s.openAll(&r.saving)
 		s.open(&r.gate)
+		r.markDirty()
 	}
 }
 
-// meter returns the fate of a new message that overflows a limit. Otherwise it counts the message in
+// meter returns the Disposition of a new message that overflows a limit. Otherwise it counts the message in
 // every limit that overflows, and returns nil.
-func (r *Route) meter(it *Item) *Fate {
+func (r *Route) meter(it *Item) *Disposition {
 	r.spends = r.spends[:0]
 	for i, l := range r.limits {
 		if l.Overflows {
@@ -107,10 +105,10 @@ func (r *Route) meter(it *Item) *Fate {
 	if rule == nil {
 		return nil
 	}
-	// The messages of a flood share one Fate.
+	// The messages of a flood share one Disposition.
 	detail, drop := rule.Overflow()
 	if f := r.overflow; f == nil || f.Detail != detail || f.Drop != drop {
-		r.overflow = &Fate{Reason: message.ReasonOverflow, Detail: detail, Drop: drop}
+		r.overflow = &Disposition{Reason: message.ReasonOverflow, Detail: detail, Drop: drop}
 	}
 	return r.overflow
 }

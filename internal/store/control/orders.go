@@ -24,6 +24,7 @@ type Orders struct {
 	PausedKeys [][]byte `json:"paused_keys,omitempty"`
 	Rates      []Rate   `json:"rates,omitempty"`
 	Purges     []Purge  `json:"purges,omitempty"`
+	Resets     []Reset  `json:"resets,omitempty"`
 }
 
 // Rate replaces the rate of a limit, or of one of its keys.
@@ -44,9 +45,28 @@ type Purge struct {
 	Before time.Time `json:"before"`
 }
 
+// Reset ends what the receiver's answers hold back: for the route and all its lines, or for one line.
+// The worker removes the order once it has carried it out.
+type Reset struct {
+	Key *[]byte `json:"key,omitempty"`
+	// At tells the order from another for the same key.
+	At time.Time `json:"at"`
+}
+
+// Equal reports whether r and other are the same order.
+func (r Reset) Equal(other Reset) bool { return sameKey(r.Key, other.Key) && r.At.Equal(other.At) }
+
+// AddReset adds r, in place of any earlier reset of the same key.
+func (o *Orders) AddReset(r Reset) {
+	o.Resets = append(slices.DeleteFunc(o.Resets, func(q Reset) bool { return sameKey(q.Key, r.Key) }), r)
+}
+
+// RemoveReset removes r.
+func (o *Orders) RemoveReset(r Reset) { o.Resets = slices.DeleteFunc(o.Resets, r.Equal) }
+
 // Empty reports whether no order is in force.
 func (o *Orders) Empty() bool {
-	return !o.Paused && len(o.PausedKeys) == 0 && len(o.Rates) == 0 && len(o.Purges) == 0
+	return !o.Paused && len(o.PausedKeys) == 0 && len(o.Rates) == 0 && len(o.Purges) == 0 && len(o.Resets) == 0
 }
 
 // Pause holds one line, or the whole route if key is nil.

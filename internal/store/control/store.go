@@ -17,8 +17,12 @@ import (
 	"github.com/shaper/shaper/internal/timer"
 )
 
-// format is the version of a stored value.
-const format = 1
+// format is the version of the bucket, and of a value with no Resets. A value that has them takes
+// resetFormat, so that an earlier release does not pass over them unawares.
+const (
+	format      = 1
+	resetFormat = 2
+)
 
 type record struct {
 	Version int `json:"version"`
@@ -124,7 +128,11 @@ func (s *Store) tryChange(ctx context.Context, owner string, edit func(*Orders))
 		}
 		return kv.Delete(ctx, owner, jetstream.LastRevision(old.Sequence))
 	}
-	value, err := json.Marshal(record{format, orders})
+	version := format
+	if len(orders.Resets) > 0 {
+		version = resetFormat
+	}
+	value, err := json.Marshal(record{version, orders})
 	if err != nil || bytes.Equal(value, old.Data) {
 		return err
 	}
@@ -185,7 +193,7 @@ func decode(value []byte) (Orders, error) {
 	}
 	var r record
 	err := json.Unmarshal(value, &r)
-	if r.Version > format {
+	if r.Version > resetFormat {
 		return Orders{}, store.ErrNewerFormat
 	}
 	return r.Orders, err

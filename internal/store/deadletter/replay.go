@@ -10,12 +10,13 @@ import (
 
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
 // mendBatch is the most letters in a batch when they are mended. Mending is slow, and what has been
 // mended is lost if the replay is interrupted before its batch is complete.
-const mendBatch = parking.PerRecord
+const mendBatch = stored.PerRecord
 
 // Replay says how letters are replayed. Only RouteID and Left must be set.
 type Replay struct {
@@ -190,7 +191,7 @@ func (r *replayer) replayBatch(ctx context.Context, batch, chosen []*store.Store
 	var parked []*store.Stored
 	var parkErr error
 	for id := range msgs {
-		var refs []parking.Ref
+		var refs []stored.Ref
 		refs, parkErr = r.to.WriteReplay(ctx, id, msgs[id])
 		for i, m := range letters[id] {
 			if refs[i] != 0 {

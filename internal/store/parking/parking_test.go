@@ -17,6 +17,7 @@ import (
 
 	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -42,11 +43,11 @@ func messages(count, size int) []*message.Message {
 }
 
 // wantParked checks that Scan finds exactly the messages whose Ref is not 0, and that Read agrees.
-func wantParked(t *testing.T, s *Store, refs []Ref, msgs []*message.Message) {
+func wantParked(t *testing.T, s *Store, refs []stored.Ref, msgs []*message.Message) {
 	t.Helper()
 	read, err := s.Read(t.Context(), "sms", refs)
 	natstest.Must(t, err)
-	want := map[Ref]*message.Message{}
+	want := map[stored.Ref]*message.Message{}
 	for i, ref := range refs {
 		if ref != 0 {
 			if want[ref] = msgs[i]; !reflect.DeepEqual(&read[i], msgs[i]) {
@@ -56,10 +57,10 @@ func wantParked(t *testing.T, s *Store, refs []Ref, msgs []*message.Message) {
 	}
 	natstest.Must(t, s.Scan(t.Context(), "sms", func(record uint64, msgs []message.Message) {
 		for i := range msgs {
-			if !reflect.DeepEqual(&msgs[i], want[NewRef(record, i)]) {
+			if !reflect.DeepEqual(&msgs[i], want[stored.NewRef(record, i)]) {
 				t.Fatalf("record %d has an unknown message %q", record, msgs[i].Subject)
 			}
-			delete(want, NewRef(record, i))
+			delete(want, stored.NewRef(record, i))
 		}
 	}))
 	if len(want) > 0 {
@@ -67,7 +68,7 @@ func wantParked(t *testing.T, s *Store, refs []Ref, msgs []*message.Message) {
 	}
 }
 
-func stored(t *testing.T, s *Store) map[string]uint64 {
+func storedRecords(t *testing.T, s *Store) map[string]uint64 {
 	census, err := s.stream.Census(t.Context(), ">")
 	natstest.Must(t, err)
 	return census.Subjects
@@ -95,8 +96,8 @@ func TestMessagesOfAnySizeComeBackAndLeaveNothing(t *testing.T) {
 		}
 		natstest.Must(t, next.Delete(ctx, records))
 		gone, err := s.Read(ctx, "sms", refs)
-		if natstest.Must(t, err); !reflect.DeepEqual(gone, make([]message.Message, len(refs))) || len(stored(t, s)) > 0 {
-			t.Fatalf("left over: %v", stored(t, s))
+		if natstest.Must(t, err); !reflect.DeepEqual(gone, make([]message.Message, len(refs))) || len(storedRecords(t, s)) > 0 {
+			t.Fatalf("left over: %v", storedRecords(t, s))
 		}
 	}
 }
@@ -106,7 +107,7 @@ func TestReplaysAreCountedAndScannedApart(t *testing.T) {
 	s, ctx := open(t, natstest.Start(t)), t.Context()
 	_, err := s.Write(ctx, "sms", messages(1, 1))
 	natstest.Must(t, err)
-	_, err = s.WriteReplay(ctx, "sms", messages(PerRecord+1, 1))
+	_, err = s.WriteReplay(ctx, "sms", messages(stored.PerRecord+1, 1))
 	natstest.Must(t, err)
 	_, err = s.Write(ctx, "mail", messages(1, 1<<20))
 	natstest.Must(t, err)
@@ -123,11 +124,11 @@ func TestReplaysAreCountedAndScannedApart(t *testing.T) {
 	natstest.Must(t, s.ScanReplays(ctx, "sms", 0, note))
 	natstest.Must(t, s.ScanReplays(ctx, "sms", records[0], note))
 	natstest.Must(t, s.ScanReplays(ctx, "sms", records[1], note))
-	if !slices.Equal(sizes, []int{PerRecord, 1, 1}) {
+	if !slices.Equal(sizes, []int{stored.PerRecord, 1, 1}) {
 		t.Fatalf("scanned records of %v", sizes)
 	}
-	if natstest.Must(t, s.Remove(ctx, "mail")); len(stored(t, s)) != 2 {
-		t.Fatalf("left: %v", stored(t, s))
+	if natstest.Must(t, s.Remove(ctx, "mail")); len(storedRecords(t, s)) != 2 {
+		t.Fatalf("left: %v", storedRecords(t, s))
 	}
 }
 
@@ -142,7 +143,7 @@ func TestOnlyOldOrphansAreSwept(t *testing.T) {
 		t.Fatal("parts were removed while their record could still be on its way")
 	}
 	orphans.Now = orphans.Now.Add(store.OrphanAge + time.Second)
-	if natstest.Must(t, s.stream.Sweep(ctx, orphans)); len(stored(t, s)) > 0 {
+	if natstest.Must(t, s.stream.Sweep(ctx, orphans)); len(storedRecords(t, s)) > 0 {
 		t.Fatal("an old orphan was kept")
 	}
 }
@@ -167,7 +168,7 @@ func TestWritesThroughARestartAreStoredOnce(t *testing.T) {
 	t.Parallel()
 	srv := natstest.Start(t)
 	s, msgs := open(t, srv), messages(20000, 100)
-	var refs []Ref
+	var refs []stored.Ref
 	begun, done := make(chan bool, len(msgs)), make(chan error)
 	go func() {
 		var errs error
@@ -190,7 +191,7 @@ func TestWritesThroughARestartAreStoredOnce(t *testing.T) {
 func TestAReplicaThatLagsBringsNothingBack(t *testing.T) {
 	t.Parallel()
 	s, ctx := open(t, natstest.Start(t)), t.Context()
-	msgs := messages(5*PerRecord, 100)
+	msgs := messages(5*stored.PerRecord, 100)
 	refs, err := s.Write(ctx, "sms", msgs)
 	natstest.Must(t, err)
 	mirror, err := s.stream.JS.CreateStream(ctx, jetstream.StreamConfig{
@@ -201,11 +202,11 @@ func TestAReplicaThatLagsBringsNothingBack(t *testing.T) {
 		info, err := mirror.Info(ctx)
 		return err == nil && info.State.Msgs == 5
 	})
-	deleted := refs[2*PerRecord].Record()
+	deleted := refs[2*stored.PerRecord].Record()
 	natstest.Must(t, s.Delete(ctx, []uint64{deleted}))
-	clear(refs[2*PerRecord : 3*PerRecord])
+	clear(refs[2*stored.PerRecord : 3*stored.PerRecord])
 	natstest.Until(t, "the mirror to answer", func() bool {
-		read, err := s.Read(ctx, "sms", []Ref{NewRef(deleted, 0)})
+		read, err := s.Read(ctx, "sms", []stored.Ref{stored.NewRef(deleted, 0)})
 		return err == nil && read[0].Subject != ""
 	})
 	s.stream.Replicas = 3
@@ -218,7 +219,7 @@ func TestARecordWhoseAnswerWasLostIsFound(t *testing.T) {
 	t.Parallel()
 	s, ctx := open(t, natstest.Start(t)), t.Context()
 	subject := s.subject("sms", held)
-	drafts, err := s.draft(ctx, "sms", subject, messages(PerRecord+1, 1))
+	drafts, err := s.draft(ctx, "sms", subject, messages(stored.PerRecord+1, 1))
 	natstest.Must(t, err)
 	ack, err := s.stream.JS.PublishMsg(ctx, drafts[1].msg)
 	natstest.Must(t, err)
@@ -254,9 +255,9 @@ func TestParkingLeavesRoom(t *testing.T) {
 			_, err := dead.Ensure(ctx)
 			natstest.Must(t, err)
 			msgs := messages(5000, 1000)
-			refs := make([]Ref, len(msgs))
+			refs := make([]stored.Ref, len(msgs))
 			for i := 0; i < len(msgs) && err == nil; i += 50 {
-				var written []Ref
+				var written []stored.Ref
 				written, err = s.Write(ctx, "sms", msgs[i:i+50])
 				copy(refs[i:], written)
 			}
@@ -278,23 +279,23 @@ func TestARecordThatLandsAfterATakeoverIsDiscarded(t *testing.T) {
 	t.Parallel()
 	srv, ctx := natstest.Start(t), t.Context()
 	former, successor, msgs := open(t, srv), open(t, srv), messages(3, 1)
-	write := func(s *Store, i int) Ref {
+	write := func(s *Store, i int) stored.Ref {
 		refs, err := s.Write(ctx, "sms", msgs[i:i+1])
 		natstest.Must(t, err)
 		return refs[0]
 	}
 	wantParked(t, former, nil, nil)
 	inTime := write(former, 0)
-	wantParked(t, successor, []Ref{inTime}, msgs)
+	wantParked(t, successor, []stored.Ref{inTime}, msgs)
 	_, _ = former.Write(ctx, "sms", msgs[1:2]) // It says that it is fenced only if it was slow.
 	if !former.isSuperseded(ctx, "sms", former.term("sms")) || successor.isSuperseded(ctx, "sms", successor.term("sms")) {
 		t.Fatal("the wrong holder is superseded")
 	}
-	refs := []Ref{inTime, 0, write(successor, 2)}
+	refs := []stored.Ref{inTime, 0, write(successor, 2)}
 	for range 2 {
 		wantParked(t, open(t, srv), refs, msgs)
 	}
-	if left := stored(t, former); left["shaper.parked.sms.held"] != 2 {
+	if left := storedRecords(t, former); left["shaper.parked.sms.held"] != 2 {
 		t.Fatalf("left: %v", left)
 	}
 }
@@ -306,7 +307,7 @@ func TestNoSequenceIsReusedAfterNATSGoesBack(t *testing.T) {
 	finished, err := s.Write(ctx, "sms", msgs)
 	natstest.Must(t, err)
 	goBack := srv.Copy()
-	lost, err := s.Write(ctx, "mail", messages(3*PerRecord, 1))
+	lost, err := s.Write(ctx, "mail", messages(3*stored.PerRecord, 1))
 	natstest.Must(t, err, s.Delete(ctx, []uint64{finished[0].Record()}))
 	goBack()
 	refs, err := s.Write(ctx, "sms", msgs)

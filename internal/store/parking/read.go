@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -84,7 +85,7 @@ func (s *Store) scan(ctx context.Context, filter string, after uint64, visit fun
 
 // Read returns the messages of refs, in that order and in memory of their own. A message whose record
 // is gone is returned as the zero Message.
-func (s *Store) Read(ctx context.Context, routeID string, refs []Ref) ([]message.Message, error) {
+func (s *Store) Read(ctx context.Context, routeID string, refs []stored.Ref) ([]message.Message, error) {
 	var records []uint64
 	wanted := map[uint64][]int{}
 	for i, ref := range refs {

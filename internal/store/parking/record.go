@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -20,7 +21,7 @@ const (
 func pack(msgs []*message.Message, room int) (data []byte, count int) {
 	room = min(room, recordBytes)
 	size := 2
-	for _, m := range msgs[:min(len(msgs), PerRecord)] {
+	for _, m := range msgs[:min(len(msgs), stored.PerRecord)] {
 		if size += m.Size() + messageOverhead; size > room && count > 0 {
 			break
 		}
@@ -55,7 +56,7 @@ func unpack(data []byte, buffer []message.Message) (msgs []message.Message, part
 	}
 	msgs = buffer[:0]
 	for f.More() {
-		if len(msgs) == PerRecord {
+		if len(msgs) == stored.PerRecord {
 			return nil, nil, store.ErrDamaged
 		}
 		msgs = append(msgs, f.Message())

@@ -18,21 +18,6 @@ import (
 	"github.com/shaper/shaper/internal/store"
 )
 
-// PerRecord is the most messages in a record.
-const PerRecord = 64
-
-// Ref names a parked message. It fits in 44 bits. The zero Ref names none.
-type Ref uint64
-
-// NewRef returns the Ref of a record's message.
-func NewRef(record uint64, index int) Ref { return Ref(record*PerRecord + uint64(index)) }
-
-// Record returns the stream sequence of the message's record.
-func (r Ref) Record() uint64 { return uint64(r / PerRecord) }
-
-// Index returns the message's place in its record.
-func (r Ref) Index() int { return int(r % PerRecord) }
-
 // The last token of a record's subject.
 const (
 	held   = "held"

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -35,18 +36,18 @@ func (d *draft) id() string { return d.msg.Header.Get(jetstream.MsgIDHeader) }
 // waits out any fault until ctx ends, so that before then it leaves no record that the caller does
 // not know of. Records are stored in order, except that a fault may delay or refuse one alone.
 // For lack of room, store.IsFull holds.
-func (s *Store) Write(ctx context.Context, routeID string, msgs []*message.Message) ([]Ref, error) {
+func (s *Store) Write(ctx context.Context, routeID string, msgs []*message.Message) ([]stored.Ref, error) {
 	return s.write(ctx, routeID, held, msgs)
 }
 
 // WriteReplay is like Write, for messages that the route's worker is to pick up: dead letters, or
 // the core messages of the worker before it.
-func (s *Store) WriteReplay(ctx context.Context, routeID string, msgs []*message.Message) ([]Ref, error) {
+func (s *Store) WriteReplay(ctx context.Context, routeID string, msgs []*message.Message) ([]stored.Ref, error) {
 	return s.write(ctx, routeID, replay, msgs)
 }
 
-func (s *Store) write(ctx context.Context, routeID, kind string, msgs []*message.Message) ([]Ref, error) {
-	refs, began := make([]Ref, len(msgs)), time.Now()
+func (s *Store) write(ctx context.Context, routeID, kind string, msgs []*message.Message) ([]stored.Ref, error) {
+	refs, began := make([]stored.Ref, len(msgs)), time.Now()
 	size := 0
 	for _, m := range msgs {
 		size += m.Size() + messageOverhead
@@ -81,7 +82,7 @@ func (s *Store) write(ctx context.Context, routeID, kind string, msgs []*message
 		if d.Err == nil {
 			s.note(d.Sequence, d.parts)
 			for i := range d.count {
-				next[i] = NewRef(d.Sequence, i)
+				next[i] = stored.NewRef(d.Sequence, i)
 			}
 		} else if !d.Unsure {
 			_ = s.stream.Delete(ctx, d.parts) // If this fails, a later Scan removes them.

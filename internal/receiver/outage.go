@@ -1,0 +1,148 @@
+package receiver
+
+import (
+	"time"
+
+	"github.com/shaper/shaper/message"
+)
+
+const (
+	// suspectMessages different messages that fail in a row may be an outage.
+	suspectMessages = 5
+	longestProbeGap = 30 * time.Second
+)
+
+// outage lets one call at a time probe a receiver that is down, at growing intervals.
+type outage struct {
+	active  bool
+	probing bool
+	probes  int
+	probeAt Instant
+	detail  string
+	// span runs from the first failure of the last outage to its end.
+	span span
+}
+
+// span is a stretch of time. The zero span is empty.
+type span struct{ from, to Instant }
+
+func (s span) covers(t Instant) bool { return s.from <= t && t < s.to }
+
+func (o *outage) hold(now Instant) Hold {
+	switch {
+	case o.active && o.probing:
+		return Hold{Reason: Outage, Until: Never}
+	case o.active && o.probeAt > now:
+		return Hold{Reason: Outage, Until: o.probeAt}
+	}
+	return Hold{}
+}
+
+// startProbe reports whether the call that starts now is a probe.
+func (o *outage) startProbe() bool {
+	o.probing = o.probing || o.active
+	return o.active
+}
+
+func (o *outage) end(now Instant) {
+	if o.active {
+		o.active, o.span.to = false, now
+	}
+}
+
+// down starts an outage whose first failure came at since, or spaces the next probe of one that is
+// active. The failures of calls that were in flight when the outage began change nothing.
+func (r *Route) down(o *outage, probe bool, detail string, since, now Instant) {
+	if o.active && !probe {
+		return
+	}
+	if !o.active {
+		o.active, o.probes, o.span = true, 0, span{since, Never}
+	}
+	o.probes++
+	o.probeAt, o.detail = now+r.backoff(o.probes, longestProbeGap), detail
+}
+
+// failureRun is a line's failures since its last success.
+type failureRun struct {
+	// messages counts the different messages that have failed, of which the first did so at since.
+	messages int
+	since    Instant
+	// repeated is set once a message has failed that had failed before.
+	repeated bool
+	// testing is set while a call is finding out whether the failures are an outage.
+	testing bool
+	// acquittals counts the tests that have passed since a message last succeeded in its turn. Each
+	// doubles the failures that the next test waits for.
+	acquittals uint8
+}
+
+// suspect reports whether enough messages have failed for an outage to be possible.
+func (f *failureRun) suspect() bool { return f.messages >= suspectMessages<<f.acquittals }
+
+// startTest reports whether the call that starts now is a test.
+func (f *failureRun) startTest() bool {
+	f.testing = f.suspect()
+	return f.testing
+}
+
+func (f *failureRun) succeeded(c Call) {
+	acquittals := uint8(0)
+	if c.pick == NewestUntried {
+		acquittals = min(f.acquittals+1, 20)
+	}
+	*f = failureRun{testing: f.testing, acquittals: acquittals}
+}
+
+// failed takes a call that may succeed if it is tried again.
+func (r *Route) failed(l *Line, c Call, a *message.Answer, m *History, v *Verdict, now Instant) {
+	news := m.failedAt == 0
+	r.slotFailed(l, c, now)
+	t := r.troubled(l, c, a, news, now)
+	run := &t.failures
+	if run.messages == 0 {
+		run.since = now
+	}
+	if news {
+		run.messages++
+	} else {
+		run.repeated = true
+	}
+	// An ordered line has no other message to test with.
+	if t.outage.active || run.suspect() && (c.testsLine || r.policy.Ordered) {
+		r.down(&t.outage, c.probesLine, a.Detail, run.since, now)
+	}
+
+	if r.inOutage(l, m.failedAt) {
+		m.Attempts -= m.unproven
+		m.unproven = 0
+	} else if l.lastOKCall > m.heard {
+		m.unproven = 0
+	}
+	m.failedAt = now
+	switch {
+	case r.inOutage(l, now):
+	case int(m.Attempts)+1 >= r.policy.Attempts && (run.suspect() || r.caution.suspect()):
+		// The last attempt could not be given back, so it is kept until the doubt is settled.
+		v.RetryAt = now + r.backoff(1, r.policy.MaxBackoff)
+	default:
+		m.unproven++
+		r.useAttempt(m, 0, v, now)
+	}
+}
+
+// inOutage reports whether a failure of l at the given time belongs to the last known outage of the
+// line or of the route.
+func (r *Route) inOutage(l *Line, at Instant) bool {
+	return l.trouble.outage.span.covers(at) || r.outage.span.covers(at) || r.caution.outage.covers(at)
+}
+
+// unreachable takes a call that found no connection, or that a rule calls an outage.
+func (r *Route) unreachable(l *Line, c Call, a *message.Answer, m *History, now Instant) {
+	if a.WholeRoute {
+		r.down(&r.outage, c.probesRoute, a.Detail, now, now)
+		return
+	}
+	t := r.troubled(l, c, a, m.Troubles == 0, now)
+	r.down(&t.outage, c.probesLine, a.Detail, now, now)
+}

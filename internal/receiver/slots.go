@@ -1,0 +1,195 @@
+package receiver
+
+import "time"
+
+const (
+	mostCalls = 4096
+	// hungAfter is how long a call may go unanswered before it stops counting against other lines.
+	hungAfter = 250 * time.Millisecond
+)
+
+// slots counts a route's calls in flight.
+type slots struct {
+	calls, troubledCalls int
+	// recent and recentTroubled count those that started within hungAfter, on a route with keys.
+	recent, recentTroubled recentCalls
+	// window caps the calls while the user has set no concurrency.
+	window window
+	// latency is about how long a call that succeeds has been taking.
+	latency Instant
+}
+
+// Latency is about how long a call that succeeds has been taking. It is zero until one has.
+func (r *Route) Latency() time.Duration { return time.Duration(r.slots.latency) }
+
+// Concurrency is the number of calls that the route may have in flight just now.
+func (r *Route) Concurrency() int {
+	if r.policy.Concurrency > 0 {
+		return r.policy.Concurrency
+	}
+	return min(r.slots.window.size, r.policy.MaxConcurrency)
+}
+
+// lineSlots returns the cap that the line's own calls in flight have reached, if any.
+func (r *Route) lineSlots(l *Line, now Instant) Hold {
+	p, calls := &r.policy, int(l.calls)
+	if calls == 0 {
+		return Hold{}
+	}
+	// Only the line's own answers wake it, so where the calls of others matter it looks again.
+	soon := Hold{Reason: Slots, Until: now + Instant(hungAfter)}
+	switch {
+	case p.ConcurrencyPerKey > 0 && calls >= p.ConcurrencyPerKey:
+		return Hold{Reason: Slots, Until: Never}
+	case !p.Keyed:
+		return Hold{}
+	case p.ConcurrencyPerKey == 0 && p.Concurrency == 0 && calls >= l.windowSize():
+		return Hold{Reason: Slots, Until: Never}
+	case p.ConcurrencyPerKey == 0 && r.slots.calls+calls >= p.MaxConcurrency:
+		// A line's calls after its first take no more slots than they leave free.
+		return soon
+	case p.Concurrency == 0 && !r.answering(l, now) && r.slots.calls >= min(r.Concurrency(), p.MaxConcurrency/2):
+		return soon
+	}
+	return Hold{}
+}
+
+// answering reports whether a line's calls are succeeding, in about the time that the route's take.
+func (r *Route) answering(l *Line, now Instant) bool {
+	return !l.Troubled() && now-l.heardAt <= max(Instant(hungAfter), 2*r.slots.latency)
+}
+
+// routeSlots returns the cap that the route's calls in flight have reached, if any applies to l.
+func (r *Route) routeSlots(l *Line, now Instant) Hold {
+	p, s, allowed := &r.policy, &r.slots, r.Concurrency()
+	adapts := p.Keyed && p.Concurrency == 0
+	switch {
+	case s.calls >= p.MaxConcurrency || !adapts && s.calls >= allowed:
+		return Hold{Slots, AllLines, Never}
+	case p.Keyed && l.Troubled() && s.troubledCalls >= max(p.MaxConcurrency/2, 1):
+		return Hold{Slots, TroubledLines, Never}
+	case !adapts:
+		return Hold{}
+	case s.recent.count(now) >= allowed:
+		return Hold{Slots, AllLines, s.recent.nextLapse()}
+	case l.Troubled() && s.recentTroubled.count(now) >= max(allowed/2, 1):
+		return Hold{Slots, TroubledLines, s.recentTroubled.nextLapse()}
+	case l.calls > 0 && r.load(now) >= allowed:
+		return Hold{Slots, BusyLines, Never}
+	}
+	return Hold{}
+}
+
+// load is the number of calls in flight that count against a line's further calls. Where answers are
+// quick, a call that has gone unanswered for hungAfter says nothing about how busy the receiver is.
+func (r *Route) load(now Instant) int {
+	s := &r.slots
+	if r.policy.Keyed && s.latency > 0 && 2*s.latency <= Instant(hungAfter) {
+		return s.recent.count(now)
+	}
+	return s.calls
+}
+
+func (r *Route) takeSlot(l *Line, c *Call) {
+	s, p := &r.slots, &r.policy
+	if l.calls == 0 {
+		l.heardAt = c.Started
+	}
+	l.calls++
+	s.calls++
+	if p.Keyed {
+		s.recent.add(c.Started, 1)
+	}
+	if c.troubled {
+		s.troubledCalls++
+		s.recentTroubled.add(c.Started, 1)
+	}
+	if p.Concurrency > 0 {
+		return
+	}
+	c.fillsRoute = p.Limited && s.window.start(r.load(c.Started), firstRouteWindow, c.Started)
+	if p.Keyed && l.window == nil && l.calls >= firstLineWindow-1 {
+		l.window = &window{size: firstLineWindow}
+	}
+	c.fillsLine = l.window != nil && l.window.start(int(l.calls), firstLineWindow, c.Started)
+}
+
+func (r *Route) freeSlot(l *Line, c Call) {
+	s := &r.slots
+	l.calls--
+	s.calls--
+	if r.policy.Keyed {
+		s.recent.add(c.Started, -1)
+	}
+	if c.troubled {
+		s.troubledCalls--
+		s.recentTroubled.add(c.Started, -1)
+	}
+}
+
+func (r *Route) slotSucceeded(l *Line, c Call, now Instant) {
+	s, took := &r.slots, max(now-c.Started, 1)
+	if s.latency == 0 {
+		s.latency = took
+	}
+	s.latency += (took - s.latency) / 16
+	s.window.succeeded(c, c.fillsRoute, firstRouteWindow, r.policy.MaxConcurrency, now)
+	if l.window != nil {
+		l.window.succeeded(c, c.fillsLine, firstLineWindow, r.policy.MaxConcurrency, now)
+	}
+}
+
+// slotFailed counts a failure that took long, as a timeout does, against the windows. The timeouts of
+// a line that was troubled already are its own, and are not held against a route with keys.
+func (r *Route) slotFailed(l *Line, c Call, now Instant) {
+	if now-c.Started <= max(Instant(hungAfter), 2*r.slots.latency) {
+		return
+	}
+	if !r.policy.Keyed || l.lastOKCall > 0 && !l.Troubled() {
+		r.slots.window.timeouts++
+	}
+	if l.window != nil {
+		l.window.timeouts++
+	}
+}
+
+func (l *Line) windowSize() int {
+	if l.window == nil {
+		return firstLineWindow
+	}
+	return l.window.size
+}
+
+// recentCalls counts the calls in flight that started within hungAfter, in steps of a tenth of that.
+type recentCalls struct {
+	// steps has a count for each of the last steps, of which newest is the latest.
+	steps  [10]int
+	newest int64
+	total  int
+}
+
+const recentStep = int64(hungAfter) / 10
+
+// add counts n calls that started at the given time. Those that are no longer recent are ignored.
+func (c *recentCalls) add(started Instant, n int) {
+	c.count(started)
+	if step := int64(started) / recentStep; step > c.newest-int64(len(c.steps)) {
+		c.steps[step%int64(len(c.steps))] += n
+		c.total += n
+	}
+}
+
+func (c *recentCalls) count(now Instant) int {
+	step := int64(now) / recentStep
+	c.newest = max(c.newest, step-int64(len(c.steps)))
+	for c.newest < step {
+		c.newest++
+		oldest := &c.steps[c.newest%int64(len(c.steps))]
+		c.total -= *oldest
+		*oldest = 0
+	}
+	return c.total
+}
+
+// nextLapse returns when the count can next fall with no answer.
+func (c *recentCalls) nextLapse() Instant { return Instant((c.newest + 1) * recentStep) }

@@ -1,0 +1,81 @@
+package receiver
+
+import "time"
+
+const (
+	firstRouteWindow = 64
+	firstLineWindow  = 8
+	// unusedWindowLife is how long a window that is mostly empty keeps its size.
+	unusedWindowLife = time.Minute
+)
+
+// window finds how many calls a receiver can work on at once. It doubles while calls that found it
+// nearly full come back no slower than they did at half the size. A receiver that only queues the
+// further calls takes twice as long over each, and the window then goes back, and tries again later.
+//
+// A round is the first few of those calls to be answered. They are the quickest of their kind, so
+// their times show a queue well, and hardly show how much the work of one call varies.
+type window struct {
+	size int
+	// resizedAt is when the size last changed. Calls from before say nothing about the present size.
+	resizedAt Instant
+	filledAt  Instant
+
+	// The present round has had samples answers, which took total together.
+	samples int
+	total   Instant
+	// successes and timeouts count all answers since the last round.
+	successes, timeouts int
+
+	// baseline is the mean time of the round that led to the last doubling, or zero after a halving.
+	baseline Instant
+	// setbacks counts the doublings in a row that were taken back. The next is not before growAt.
+	setbacks uint8
+	growAt   Instant
+}
+
+// start takes a call that brings the number in flight to calls, and reports whether the window is
+// nearly full.
+func (w *window) start(calls, least int, now Instant) bool {
+	switch {
+	case calls > w.size/4:
+		w.filledAt = now
+	case w.size > least && now-w.filledAt > Instant(unusedWindowLife):
+		w.resize(w.size/2, 0, now)
+	}
+	return calls >= w.size-w.size/8
+}
+
+// succeeded takes the answer to a call. filled says that the call found the window nearly full.
+func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
+	w.successes++
+	if !filled || c.Started < w.resizedAt {
+		return
+	}
+	w.samples++
+	w.total += now - c.Started
+	if w.samples < min(w.size/8, 8) {
+		return
+	}
+	mean := max(w.total/Instant(w.samples), 1)
+	slower := w.baseline > 0 && mean > w.baseline*7/5+Instant(time.Millisecond)
+	timingOut := w.timeouts*10 > w.successes
+	w.samples, w.total, w.successes, w.timeouts = 0, 0, 0, 0
+	if slower || timingOut {
+		w.setbacks = min(w.setbacks+1, 5)
+		w.growAt = now + mean<<w.setbacks
+		w.resize(max(w.size/2, least), 0, now)
+		return
+	}
+	if w.baseline > 0 {
+		w.setbacks, w.baseline = 0, 0
+	}
+	if now >= w.growAt && w.size < most {
+		w.resize(2*w.size, mean, now)
+	}
+}
+
+func (w *window) resize(size int, baseline, now Instant) {
+	w.size, w.baseline, w.resizedAt, w.filledAt = size, baseline, now, now
+	w.samples, w.total = 0, 0
+}

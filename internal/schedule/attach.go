@@ -1,0 +1,60 @@
+package schedule
+
+import "slices"
+
+// Attach starts a route that has its policy, its parked messages, and all that its source had out.
+func (s *Scheduler) Attach(r *Route, now Instant) {
+	r.notes.dropUnclaimed()
+	s.turn = max(s.turn, r.s.turn)
+	s.work.take(&r.s.work)
+	if r.sweep.tasks != 0 {
+		s.sweeping = append(s.sweeping, r)
+	}
+	r.s, r.attached, r.dirty = s, true, false
+	r.parked.parkAt = now + firstParkDelay
+	r.markDirty()
+	s.addSpender(r)
+	for _, l := range r.lines.All() {
+		s.wake(l)
+	}
+}
+
+// Detach removes a route.
+func (s *Scheduler) Detach(r *Route) {
+	r.attached = false
+	for _, l := range r.lines.All() {
+		l.moveTo(nil, rank{})
+		s.expiries.remove(&l.inExpiries)
+		l.blocker = nil
+		for l.retries != nil {
+			l.retries.remove()
+		}
+	}
+	// Other routes' lines may wait behind this route's at a shared limit.
+	for _, l := range r.lines.All() {
+		if l.leftBudgetGate != nil {
+			s.open(l.leftBudgetGate)
+		}
+	}
+	s.alarms.remove(&r.gate.at)
+	for i := range r.scopeGates {
+		s.alarms.remove(&r.scopeGates[i].at)
+	}
+	s.sweeping = slices.DeleteFunc(s.sweeping, func(other *Route) bool { return other == r })
+	s.removeSpender(r)
+}
+
+func (s *Scheduler) addSpender(r *Route) {
+	for _, state := range r.states {
+		s.spenders[state] = append(s.spenders[state], r)
+	}
+}
+
+func (s *Scheduler) removeSpender(r *Route) {
+	for _, state := range r.states {
+		s.spenders[state] = slices.DeleteFunc(s.spenders[state], func(other *Route) bool { return other == r })
+		if len(s.spenders[state]) == 0 {
+			delete(s.spenders, state)
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package schedule
+
+import (
+	"slices"
+
+	"github.com/shaper/shaper/internal/budget"
+)
+
+// batch is messages that must travel together again, because the idempotency key of a call depends on
+// its members. Messages become a batch when their call comes back without settling them. They also do
+// just before a call that is short of members only for the moment, since a restart would fill it up.
+type batch struct {
+	// id names the batch in its members' notes.
+	id int64
+	// size counts the members that have not ended.
+	size int
+	// aside counts the members that have left their line until their next attempt.
+	aside int
+	// write is the journal write that has the members' notes.
+	write uint64
+}
+
+// buildCall returns how many of the line's messages its next call has, and leaves what they cost in
+// the route's spends.
+func (l *line) buildCall(now Instant) (size int, why hold) {
+	r, first := l.route, l.front.first
+	r.spends = r.spends[:0]
+	for i, limit := range r.limits {
+		n := r.demands[i].of(first)
+		r.spends = append(r.spends, budget.Spend{Budget: limit.Budget(n.key), Cost: n.cost})
+	}
+	r.shortForNow = false
+	most, fixed := r.policy.BatchSize, first.batch()
+	switch {
+	case most == 1:
+		return 1, holdNone
+	case fixed != nil:
+		most = min(most, fixed.size)
+		if why := l.reunite(fixed, now); why != holdNone {
+			return 0, why
+		}
+	case first.outOfTurn:
+		most, r.shortForNow = 1, true
+	}
+	size = 1
+	for it := l.front.after(first); size < most; it = l.front.after(it) {
+		if it == nil {
+			r.shortForNow = true
+			return size, l.awaitBatch(now)
+		}
+		if !r.joins(first, it, now) {
+			break
+		}
+		for i := range r.spends {
+			if !r.demands[i].perCall {
+				r.spends[i].Cost += r.demands[i].of(it).cost
+			}
+		}
+		size++
+	}
+	return size, holdNone
+}
+
+// awaitBatch decides whether a batch that has all of the line's front in it waits for more.
+func (l *line) awaitBatch(now Instant) hold {
+	r, first := l.route, l.front.first
+	switch full := first.arrived + Instant(r.policy.BatchWait); {
+	case first.batch() != nil:
+	case l.split() && r.parked.weight >= room && !l.loading:
+		// Lines that each wait for the rest of a batch could fill all the read-back memory.
+	case l.split():
+		r.parked.wantLoad(l, now)
+		return holdLoading
+	case !first.returned && now < full:
+		r.s.sleep(l, full)
+		return holdBatch
+	}
+	return holdNone
+}
+
+// reunite moves the members of a batch to the front, oldest first. It waits for members that are still
+// on their way back from their backoff or from the parking store.
+func (l *line) reunite(b *batch, now Instant) hold {
+	var members []*Item
+	for it := range l.front.all() {
+		if it.batch() == b {
+			members = append(members, it)
+		}
+		if len(members) == b.size {
+			break
+		}
+	}
+	r := l.route
+	switch {
+	case len(members) == b.size:
+	case b.aside > 0:
+		return holdBatch
+	case l.split():
+		r.parked.loads.put(l, &l.inLoads, rank{urgent, l.turn})
+		return holdLoading
+	}
+	outOfTurn := l.front.first.outOfTurn
+	slices.SortFunc(members, byAge)
+	for _, it := range slices.Backward(members) {
+		l.front.remove(it)
+		l.front.insert(it, l.front.first)
+		it.returned, it.outOfTurn = true, outOfTurn
+	}
+	l.lastReturned = nil
+	return holdNone
+}
+
+// joins reports whether it can be added to the call whose cost is in r.spends.
+func (r *Route) joins(first, it *Item, now Instant) bool {
+	if it.batch() != first.batch() || !r.sendable(it, now) {
+		r.shortForNow = true
+		return false
+	}
+	for i, s := range r.spends {
+		n, b := r.demands[i].of(it), s.Budget
+		if n.key != b.Key() {
+			return false
+		}
+		if r.demands[i].perCall {
+			continue
+		}
+		if n.cost > b.Rule().MaxCost()-s.Cost {
+			return false
+		}
+		// What is left of a window is lost unless a smaller batch uses it. A bucket saves it up.
+		if it.batch() == nil && b.Rule().IsWindow() && b.Next(now, s.Cost) <= now && b.Next(now, s.Cost+n.cost) > now {
+			r.shortForNow = true
+			return false
+		}
+	}
+	return r.sink.SameCall(first, it)
+}
+
+// saveBatch has a call that a restart would group differently wait until its members are in the journal.
+// A crash loses the messages of a source that stores nothing, so those calls need not wait.
+func (l *line) saveBatch(size int) hold {
+	r, first := l.route, l.front.first
+	if r.policy.MemoryLimit > 0 {
+		return holdNone
+	}
+	if first.batch() == nil && r.shortForNow {
+		members := make([]*Item, 0, size)
+		for it := first; len(members) < size; it = it.next {
+			members = append(members, it)
+		}
+		r.notes.formBatch(members).write = r.state.Hurry()
+	}
+	if b := first.batch(); b != nil && !r.state.Attempted(b.write) {
+		r.s.wait(l, &r.saving, Never)
+		return holdSaving
+	}
+	return holdNone
+}

@@ -1,0 +1,219 @@
+package schedule
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/shaper/shaper/internal/stored"
+)
+
+// Park is messages to write to the parking store, in this order. A route has one under way at a time,
+// which keeps a line's records in order whatever fails.
+type Park struct {
+	Route *Route
+	Items []*Item
+}
+
+const (
+	// firstParkDelay gives the sink of a route that has just started a moment to show how fast it is.
+	firstParkDelay = Instant(150 * time.Millisecond)
+	// soon is a wait too short to park a message for.
+	soon = Instant(200 * time.Millisecond)
+	// lookFurtherAfter failed probes of a route without keys, all that the source has handed over may be
+	// bad messages. Each further failure has them parked, to get at newer ones.
+	lookFurtherAfter = 3
+)
+
+// wanted reports whether parking could let anything leave sooner.
+func (x *parkIndex) wanted() bool {
+	r := x.route
+	return r.source != nil && r.policy.MemoryLimit == 0 && !r.policy.Paused &&
+		(r.classifier.Keyed() || len(r.retriesInMemory) > 0 || r.failedProbes >= lookFurtherAfter) && r.source.Congested()
+}
+
+// nextPark returns what should be parked now, or nil.
+func (x *parkIndex) nextPark(now Instant) *Park {
+	r := x.route
+	if x.parking || now < x.parkAt || !x.wanted() {
+		return nil
+	}
+	// Looking takes time, so after a fruitless look the next waits for the window to have changed.
+	if now < x.fruitlessAt+Instant(25*time.Millisecond) && r.admitted-x.fruitless < 32 {
+		return nil
+	}
+	items := x.choose(now)
+	if len(items) == 0 {
+		x.fruitlessAt, x.fruitless = now, r.admitted
+		return nil
+	}
+	for _, it := range items {
+		it.parking = true
+	}
+	x.parking = true
+	return &Park{r, items}
+}
+
+// choose picks the messages that can leave latest: retries, long lines, and lines that wait for
+// something of their own. A plain backlog is left in its source.
+func (x *parkIndex) choose(now Instant) (items []*Item) {
+	r := x.route
+	for t := range r.retriesInMemory {
+		if t.item.inSource() && t.item.retryAt() > now+soon {
+			items = append(items, t.item)
+		}
+	}
+	slices.SortFunc(items, byAge)
+	if l := r.lines.only; l != nil {
+		if r.failedProbes >= lookFurtherAfter {
+			r.failedProbes = lookFurtherAfter - 1
+			items = l.appendInSource(items)
+		}
+		return items
+	}
+	type candidate struct {
+		line  *line
+		wakes Instant
+	}
+	var candidates []candidate
+	var inMemory int
+	for _, lines := range r.lines.bySize[1:] {
+		for _, l := range lines {
+			wakes := l.wakesAt()
+			inMemory += l.inMemory()
+			if l.inMemory() > 1 || l.split() || wakes > now+soon || l.waitsAt != nil && l.waitsAt != &r.gate ||
+				l.receiver.Calls() > 0 && l.waitsAt == nil || r.classifier.priority.Varies() {
+				candidates = append(candidates, candidate{l, wakes})
+			}
+		}
+	}
+	// The lines that have most to send, or can send it latest, go first.
+	slices.SortFunc(candidates, func(a, b candidate) int {
+		return cmp.Or(cmp.Compare(b.line.waiting(), a.line.waiting()), cmp.Compare(b.wakes, a.wakes),
+			cmp.Compare(a.line.priority, b.line.priority), cmp.Compare(b.line.turn, a.line.turn))
+	})
+	for _, c := range candidates {
+		// Taking a line whole keeps what is parked ahead of what is not, so a crash cannot mix them.
+		items = c.line.appendInSource(items)
+		if len(items) >= inMemory*3/4 {
+			break
+		}
+	}
+	return items
+}
+
+func (l *line) appendInSource(items []*Item) []*Item {
+	for _, part := range []*list{&l.front, &l.back} {
+		for it := range part.all() {
+			if it.inSource() {
+				items = append(items, it)
+			}
+		}
+	}
+	return items
+}
+
+// Clashes reports whether refs name a record that the route already knows, which means that the stream
+// was recreated. The route must then start again, and Done be given no refs.
+func (p *Park) Clashes(refs []stored.Ref) bool {
+	return slices.ContainsFunc(refs, func(ref stored.Ref) bool {
+		return ref != 0 && ref.Index() == 0 && p.Route.parked.records[ref.Record()] != nil
+	})
+}
+
+// Done takes a Ref for each item, which is zero if the item was not stored. It returns the sequences
+// that the source can now be given acks for.
+func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
+	r, x := p.Route, &p.Route.parked
+	x.parking = false
+	r.markDirty()
+	condemned := map[*record]bool{}
+	for i, it := range p.Items {
+		ref := refs[i]
+		it.parking = false
+		if ref == 0 {
+			x.parkAt = now + Instant(time.Second)
+			continue
+		}
+		rec := x.records[ref.Record()]
+		if rec == nil {
+			rec = &record{sequence: ref.Record(), stamp: it.Published.UnixNano()}
+			x.records[ref.Record()] = rec
+		}
+		if it.settled {
+			x.touch(rec)
+			continue
+		}
+		rec.left |= 1 << ref.Index()
+		it.Ref = ref
+		x.weight += it.weight()
+		acks = append(acks, it.Sequence)
+		if it.noted && it.Attempts == 0 && it.deadLetter() {
+			rec.condemn(ref.Index(), it.Disposition)
+			condemned[rec] = true
+			r.notes.forget(it)
+		}
+	}
+	// These go in the same journal write as the removal of the notes that they replace.
+	for rec := range condemned {
+		x.writeRecord(rec)
+	}
+	for t := range r.retriesInMemory {
+		t.shed()
+	}
+	var last *line
+	for _, it := range p.Items {
+		l := it.line
+		if l == last {
+			continue
+		}
+		last = l
+		if x.crowded() || l.wakesAt() > now+Instant(time.Minute) {
+			x.shed(l, 0)
+		} else {
+			x.shed(l, max(x.quantum(), r.policy.BatchSize))
+		}
+		l.watchExpiry(now)
+	}
+	return acks
+}
+
+// shed drops a line's parked messages from memory, but for the first keep.
+func (x *parkIndex) shed(l *line, keep int) {
+	if l.split() {
+		for it := l.back.first; it != nil && it.Ref != 0; it = l.back.first {
+			l.back.remove(it)
+			x.weight -= it.weight()
+			x.addLast(l, runOf(it.Ref, it.weight()), it.born)
+		}
+	} else {
+		last := l.front.last()
+		for n := int(l.front.len); n > keep && last.Ref == 0; n-- {
+			last = last.prev
+		}
+		if int(l.front.len) <= keep || last.Ref == 0 {
+			return
+		}
+		// What follows the last parked message will lie behind those that are dropped.
+		for l.front.last() != last {
+			it := l.front.last()
+			l.front.remove(it)
+			l.back.insert(it, l.back.first)
+		}
+		keep = min(keep, int(l.front.len)-1)
+	}
+	// While a load is on its way, what it brings must come next.
+	for it := l.front.last(); int(l.front.len) > keep && it.Ref != 0 && !l.loading; it = l.front.last() {
+		l.front.remove(it)
+		x.weight -= it.weight()
+		x.addFirst(l, runOf(it.Ref, it.weight()), it.born)
+	}
+	l.resized()
+}
+
+// shedIfCrowded makes room at the cost of a line that has some time to wait.
+func (r *Route) shedIfCrowded(l *line, wait Instant) {
+	if r.parked.crowded() && wait > Instant(20*time.Millisecond) {
+		r.parked.shed(l, 0)
+	}
+}
