@@ -21,7 +21,7 @@ func loadFile(cmd *cobra.Command, need config.Need) (*config.File, error) {
 }
 
 // withSpace runs do with a connection to the file's server. With the embedded server and no worker
-// running, that is one of its own, until a worker takes over.
+// running, the command starts a server of its own, which gives way if a worker starts.
 func withSpace(cmd *cobra.Command, file *config.File, do func(context.Context, store.Space) error) (err error) {
 	defer func() { err = logging.NewMask(file.Secrets).Error(err) }()
 	ctx, cancel := context.WithCancel(cmd.Context())

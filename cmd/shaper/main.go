@@ -1,4 +1,8 @@
 // Command shaper takes messages from NATS, paces them and forwards them.
+//
+// Each command has a file of its own, which only reads flags and prints; the work is done in packages
+// under internal. The exit status is 2 for a wrong call or a bad file, and 1 for any other failure.
+// Start at newRootCommand.
 package main
 
 import (
@@ -28,8 +32,8 @@ func main() {
 // wrongCallError is a fault in how a command was called.
 type wrongCallError struct{ error }
 
-// wrongCall returns an error that exits with status 2. So does a *config.Error; any other that a
-// command returns exits with 1.
+// wrongCall returns an error that exits with status 2. So does a *config.Error. Any other error
+// from a command exits with 1.
 func wrongCall(format string, args ...any) error { return wrongCallError{fmt.Errorf(format, args...)} }
 
 // failedError is what a command returned, as opposed to cobra's refusal of the command line.

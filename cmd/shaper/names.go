@@ -33,7 +33,7 @@ func routeNames(file *config.File) []string {
 	return names
 }
 
-// noSuch is the wrong call of naming a thing that is not among names.
+// noSuch returns the error for a name that is not among names, with the nearest of them if one is near.
 func noSuch(thing, name string, names []string) error {
 	const mostListed = 15
 	best, least := "", 3

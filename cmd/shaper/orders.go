@@ -19,22 +19,22 @@ import (
 	"github.com/shaper/shaper/shaper"
 )
 
-// confirmPatience is how long an order waits for the workers. It outlasts a dead worker's heartbeat.
-const confirmPatience = 10 * time.Second
+// confirmTimeout is how long an order waits for the workers. It outlasts a dead worker's heartbeat.
+const confirmTimeout = 10 * time.Second
 
-// target is what a command gives an order for: a route, or one of its keys.
-type target struct {
+// orderTarget is what a command gives an order for: a route, or one of its keys.
+type orderTarget struct {
 	file  *config.File
 	route shaper.Route
 	key   *[]byte // nil without --key
 }
 
-func findTarget(cmd *cobra.Command, name string, need config.Need) (target, error) {
+func findTarget(cmd *cobra.Command, name string, need config.Need) (orderTarget, error) {
 	file, err := loadFile(cmd, need)
 	if err != nil {
-		return target{}, err
+		return orderTarget{}, err
 	}
-	t := target{file: file}
+	t := orderTarget{file: file}
 	if flag := cmd.Flag("key"); flag.Changed {
 		t.key = new([]byte(flag.Value.String()))
 	}
@@ -42,9 +42,9 @@ func findTarget(cmd *cobra.Command, name string, need config.Need) (target, erro
 	return t, err
 }
 
-// findLine is findTarget for a key that names a line. One that the route cannot have is refused,
+// findLine is findTarget for a key that names a line. A key is refused if the route has no keys,
 // since the order would seem to work and do nothing.
-func findLine(cmd *cobra.Command, name string) (target, error) {
+func findLine(cmd *cobra.Command, name string) (orderTarget, error) {
 	t, err := findTarget(cmd, name, config.NeedServer)
 	if err != nil || t.key == nil {
 		return t, err
@@ -60,9 +60,9 @@ func findLine(cmd *cobra.Command, name string) (target, error) {
 	return t, err
 }
 
-func (t target) owner() string { return control.RouteOwner(cmp.Or(t.route.ID, t.route.Name)) }
+func (t orderTarget) owner() string { return control.RouteOwner(cmp.Or(t.route.ID, t.route.Name)) }
 
-func (t target) String() string {
+func (t orderTarget) String() string {
 	if t.key == nil {
 		return "route " + t.route.Name
 	}
@@ -70,7 +70,7 @@ func (t target) String() string {
 }
 
 // withOrders runs do with the store of orders.
-func (t target) withOrders(cmd *cobra.Command, do func(context.Context, orderer) error) error {
+func (t orderTarget) withOrders(cmd *cobra.Command, do func(context.Context, orderer) error) error {
 	return withSpace(cmd, t.file, func(ctx context.Context, space store.Space) error {
 		orders, err := control.Open(ctx, space)
 		if err != nil {
@@ -85,13 +85,13 @@ type orderer struct {
 	space store.Space
 }
 
-// give stores an order and waits until every live worker has it. It reports whether one of them
-// holds the owner.
+// give stores an order and waits until every live worker has it. It reports whether a worker is
+// running the route or shared limit that owner names.
 func (o orderer) give(ctx context.Context, owner string, edit func(*control.Orders)) (running bool, err error) {
 	if err := o.Change(ctx, owner, edit); err != nil {
 		return false, err
 	}
-	for end := time.Now().Add(confirmPatience); time.Now().Before(end) && ctx.Err() == nil; {
+	for end := time.Now().Add(confirmTimeout); time.Now().Before(end) && ctx.Err() == nil; {
 		leases, err := lease.Read(ctx, o.space)
 		if err != nil {
 			return false, fmt.Errorf("the order is stored, but there is no telling whether the workers have it: %w", err)

@@ -32,7 +32,8 @@ func newPublishCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "publish SUBJECT [BODY]",
 		Short: "Publish messages",
-		Long: `Publish BODY, --count times. With neither, publish each line of stdin that is not blank.
+		Long: `Publish BODY, --count times. With neither, publish each line of stdin that is not blank, or each
+value if stdin is pretty-printed JSON.
 
 Where a stream holds the subject, the report counts what it stored. Otherwise the messages go to
 the subject's subscribers, with a reply subject, and it is an error if there are none. On the
@@ -53,7 +54,7 @@ embedded server this works before the worker has started.`,
 				return wrongCall("--count must be at least 1")
 			}
 			file, err := loadFile(cmd, config.NeedServer)
-			if err == nil && file.UsesEmbedded() { // its sources get prepared, so they can hold no stand-in
+			if err == nil && file.UsesEmbedded() { // The sources will be created, so their variables must be set.
 				file, err = loadFile(cmd, config.NeedServer|config.NeedLimits)
 			}
 			if err != nil {
@@ -94,7 +95,7 @@ func runPublish(cmd *cobra.Command, file *config.File, job *publish.Job, total i
 	if file.UsesEmbedded() {
 		// Let go of the data folder while stdin is quiet, and between batches if a worker wants it.
 		idle = time.Second
-		job.Enough = func() bool { return embedded.Wanted(file.Embedded.DataDir) }
+		job.ShouldYield = func() bool { return embedded.Wanted(file.Embedded.DataDir) }
 	}
 	bar := term.NewProgress(cmd.ErrOrStderr(), "publishing", total)
 	progress := bar.Set

@@ -45,7 +45,7 @@ func purge(cmd *cobra.Command, args []string) error {
 			return err
 		}
 		now := overview.Gather(ctx, orders.space, overview.Expect([]shaper.Route{t.route})).Routes[0]
-		if err := confirm(cmd, fmt.Sprintf("Drop all that waits for %s%s?", t, howMany(now, t.key))); err != nil {
+		if err := confirm(cmd, fmt.Sprintf("Drop all that waits for %s%s?", t, describeSize(now, t.key))); err != nil {
 			return err
 		}
 		order := control.Purge{Key: t.key, Before: before}
@@ -55,7 +55,7 @@ func purge(cmd *cobra.Command, args []string) error {
 			return err
 		case !running:
 			say(cmd, "No worker runs route %s now. The first that does will drop what has waited for %s up to now.", t.route.Name, t)
-		case orders.carriedOut(ctx, t.owner(), order):
+		case orders.awaitPurge(ctx, t.owner(), order):
 			say(cmd, "Purged %s.", t)
 		default:
 			say(cmd, `The purge of %s is under way; "shaper status" shows it until it is done.`, t)
@@ -64,8 +64,8 @@ func purge(cmd *cobra.Command, args []string) error {
 	})
 }
 
-// howMany returns the size of a purge in brackets, if it is known.
-func howMany(route overview.Route, key *[]byte) string {
+// describeSize returns the size of a purge in brackets, if it is known.
+func describeSize(route overview.Route, key *[]byte) string {
 	if key == nil && route.Running {
 		return " (" + term.Plural(route.Backlog, "message") + ")"
 	}
@@ -77,8 +77,8 @@ func howMany(route overview.Route, key *[]byte) string {
 	return ""
 }
 
-// carriedOut waits a little for the worker to remove the order, which it does once it is done.
-func (o orderer) carriedOut(ctx context.Context, owner string, order control.Purge) bool {
+// awaitPurge reports whether a purge finishes within a few seconds. The worker removes the order when it has.
+func (o orderer) awaitPurge(ctx context.Context, owner string, order control.Purge) bool {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	for ; ; time.Sleep(50 * time.Millisecond) {

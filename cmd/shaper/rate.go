@@ -84,7 +84,7 @@ func setRate(cmd *cobra.Command, args []string) error {
 	changed := limit.Config
 	changed.Rate = rate
 	if _, err := algorithms.New(changed); err != nil {
-		return wrongCall("%s cannot take %s: %w", limit.words, rate, err)
+		return wrongCall("%s cannot take %s: %w", limit.description, rate, err)
 	}
 	return t.withOrders(cmd, func(ctx context.Context, orders orderer) error {
 		order, howLong := control.Rate{Limit: limit.id, Key: t.key, Rate: rate}, "until it is unset"
@@ -97,7 +97,7 @@ func setRate(cmd *cobra.Command, args []string) error {
 		}
 		running, err := orders.give(ctx, limit.owner, func(o *control.Orders) { o.SetRate(order) })
 		if err == nil {
-			sayOrdered(cmd, running, "Set %s to %s, %s.", limit.words, rate, howLong)
+			sayOrdered(cmd, running, "Set %s to %s, %s.", limit.description, rate, howLong)
 		}
 		return err
 	})
@@ -109,7 +109,7 @@ func unsetRate(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	all := cmd.Flag("all").Value.String() == "true"
-	limit := chosenLimit{owner: t.owner(), words: "the limits of " + t.String()}
+	limit := chosenLimit{owner: t.owner(), description: "the limits of " + t.String()}
 	if !all {
 		if limit, err = findLimit(cmd, t); err != nil {
 			return err
@@ -130,9 +130,9 @@ func unsetRate(cmd *cobra.Command, args []string) error {
 			return err
 		}
 		if lifted {
-			sayOrdered(cmd, running, "Lifted what was set for %s.", limit.words)
+			sayOrdered(cmd, running, "Lifted what was set for %s.", limit.description)
 		} else {
-			say(cmd, "No rate was set for %s.", limit.words)
+			say(cmd, "No rate was set for %s.", limit.description)
 		}
 		if left > 0 {
 			say(cmd, `Still set: %s, which "shaper status %s" lists.`, term.Plural(left, "other rate"), t.route.Name)
@@ -144,11 +144,11 @@ func unsetRate(cmd *cobra.Command, args []string) error {
 // chosenLimit is the limit that --limit names.
 type chosenLimit struct {
 	shaper.Limit
-	id, owner string
-	words     string // names it, and the key if there is one, in a sentence
+	id, owner   string
+	description string // names it, and the key if there is one, in a sentence
 }
 
-func findLimit(cmd *cobra.Command, t target) (chosenLimit, error) {
+func findLimit(cmd *cobra.Command, t orderTarget) (chosenLimit, error) {
 	names, asked := limitNames(t.route), cmd.Flag("limit").Value.String()
 	place := slices.Index(names, asked)
 	if n, err := strconv.Atoi(asked); place < 0 && err == nil && n >= 1 && n <= len(names) {
@@ -172,16 +172,16 @@ func findLimit(cmd *cobra.Command, t target) (chosenLimit, error) {
 	}
 	limit := chosenLimit{
 		Limit: t.route.Limits[place], id: ids[place],
-		owner: t.owner(), words: "limit " + names[place] + " of route " + t.route.Name,
+		owner: t.owner(), description: "limit " + names[place] + " of route " + t.route.Name,
 	}
 	if limit.Shared {
-		limit.owner, limit.words = control.SharedOwner(limit.Name), "shared limit "+limit.Name
+		limit.owner, limit.description = control.SharedOwner(limit.Name), "shared limit "+limit.Name
 	}
 	if t.key != nil {
 		if limit.Key == "" {
-			return chosenLimit{}, wrongCall("%s has no key, so --key does not apply", limit.words)
+			return chosenLimit{}, wrongCall("%s has no key, so --key does not apply", limit.description)
 		}
-		limit.words = overview.Key(*t.key) + " of " + limit.words
+		limit.description = overview.Key(*t.key) + " of " + limit.description
 	}
 	return limit, nil
 }

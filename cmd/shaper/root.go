@@ -45,7 +45,7 @@ func newRootCommand() *cobra.Command {
 		simulate,
 	)
 	root.InitDefaultCompletionCmd()
-	frame(root)
+	standardise(root)
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
 	help.Args = helpTopic
@@ -59,9 +59,9 @@ func buildVersion() string {
 	return cmp.Or(version, "(devel)")
 }
 
-// frame gives a command and those below it the same manners: a wrong call is one sentence, and can
-// be told from a failure.
-func frame(cmd *cobra.Command) {
+// standardise makes a command and its subcommands report errors alike: a wrong call is one sentence,
+// and a failure is wrapped in failedError.
+func standardise(cmd *cobra.Command) {
 	if !cmd.Runnable() {
 		cmd.Args = noSuchCommand
 		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
@@ -82,7 +82,7 @@ func frame(cmd *cobra.Command) {
 		}
 	}
 	for _, child := range cmd.Commands() {
-		frame(child)
+		standardise(child)
 	}
 }
 

@@ -27,31 +27,31 @@ import (
 type simulateFlags struct {
 	steady, bursts, values, routes []string
 	start, capture, stream         string
-	lasts, since, callTime         span
+	lasts, since, callTime         durationFlag
 	keys                           int
 	list                           bool
 }
 
-// span is a flag that takes a duration as the file does.
-type span time.Duration
+// durationFlag is a flag that takes a duration as the file does.
+type durationFlag time.Duration
 
-func (s *span) Type() string { return "duration" }
+func (s *durationFlag) Type() string { return "duration" }
 
-func (s *span) String() string {
+func (s *durationFlag) String() string {
 	if *s == 0 {
 		return "0"
 	}
 	return term.Duration(time.Duration(*s))
 }
 
-func (s *span) Set(text string) error {
+func (s *durationFlag) Set(text string) error {
 	d, err := algorithms.ParseDuration(text)
-	*s = span(d)
+	*s = durationFlag(d)
 	return err
 }
 
 func newSimulateCommand() *cobra.Command {
-	f := simulateFlags{lasts: span(time.Minute)}
+	f := simulateFlags{lasts: durationFlag(time.Minute)}
 	cmd := &cobra.Command{
 		Use:   "simulate",
 		Short: "Show what a file would do to given traffic, offline",
@@ -104,7 +104,7 @@ func (f *simulateFlags) run(cmd *cobra.Command) error {
 	case f.capture == "" && len(f.steady)+len(f.bursts) == 0:
 		return wrongCall("say what traffic to use: --steady 100/s, --burst 5000, --capture FILE or --stream NAME")
 	}
-	if f.callTime > span(24*time.Hour) {
+	if f.callTime > durationFlag(24*time.Hour) {
 		return wrongCall("--call-time can be at most 24h")
 	}
 	file, err := loadFile(cmd, need)

@@ -1,9 +1,9 @@
 // Package capture reads and writes messages as JSON Lines: what the file sink saves, and simulate
-// takes as traffic.
+// takes as traffic. A body comes back byte for byte, and a record from a newer release is refused. Start
+// at Append and NewReader.
 package capture
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
@@ -19,19 +19,19 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/shaper/shaper/internal/jsonstream"
 	"github.com/shaper/shaper/internal/store"
-	"github.com/shaper/shaper/internal/template"
 	"github.com/shaper/shaper/message"
 )
 
 // format is the version that each line carries as "v". A line without one is of version 1.
 const format = 1
 
-// MaxLine is the longest line that a Reader takes, in bytes.
-const MaxLine = 64 << 20
+// MaxRecord is the longest record that a Reader takes, in bytes.
+const MaxRecord = 64 << 20
 
-// Line is one captured message.
-type Line struct {
+// Record is one captured message.
+type Record struct {
 	// Time is when the message left its route.
 	Time time.Time
 	// Message has a Subject, Header, Body and Published. Where a line gives only one of the two
@@ -66,81 +66,61 @@ func Append(dst []byte, left time.Time, m *message.Message) []byte {
 	return append(dst, "}\n"...)
 }
 
-// Reader reads a capture. It allows a byte order mark, CRLF and blank lines, and in lines written by
-// hand, a header that is one string and a body that is any JSON value.
-type Reader struct {
-	lines  *bufio.Scanner
-	number int
-}
+// Reader reads a capture in any form that package jsonstream does. In a record written by hand, a header
+// may be one string, and the body any JSON value.
+type Reader struct{ values *jsonstream.Reader }
 
 // NewReader returns a Reader of r.
-func NewReader(r io.Reader) *Reader {
-	lines := bufio.NewScanner(r)
-	lines.Buffer(make([]byte, 64<<10), MaxLine)
-	return &Reader{lines: lines}
+func NewReader(r io.Reader) *Reader { return &Reader{jsonstream.NewReader(r, MaxRecord)} }
+
+// Read returns the next record, or io.EOF after the last. Any other error starts with a line number.
+func (r *Reader) Read() (Record, error) {
+	text, err := r.values.Next()
+	if err != nil {
+		return Record{}, err
+	}
+	record, err := parse(text)
+	if err != nil {
+		return Record{}, fmt.Errorf("line %d: %w", r.values.Line(), err)
+	}
+	return record, nil
 }
 
-// Read returns the next line, or io.EOF after the last. Any other error starts with a line number.
-func (r *Reader) Read() (Line, error) {
-	for r.lines.Scan() {
-		r.number++
-		text := bytes.TrimSpace(bytes.TrimPrefix(r.lines.Bytes(), []byte("\ufeff")))
-		if len(text) == 0 {
-			continue
-		}
-		line, err := parse(text)
-		if err != nil {
-			return Line{}, fmt.Errorf("line %d: %w", r.number, err)
-		}
-		return line, nil
-	}
-	switch err := r.lines.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
-		return Line{}, fmt.Errorf("line %d: it is longer than %d MiB", r.number+1, MaxLine>>20)
-	case err != nil:
-		return Line{}, fmt.Errorf("line %d: %w", r.number+1, err)
-	}
-	return Line{}, io.EOF
-}
-
-func parse(text []byte) (line Line, err error) {
-	if bytes.HasPrefix(text, []byte("\xff\xfe")) || bytes.HasPrefix(text, []byte("\xfe\xff")) {
-		return line, errors.New("the file is UTF-16: save it as UTF-8")
-	}
-	if text[0] != '{' || template.CheckJSON(text) != nil {
-		return line, errors.New("it is not one whole JSON object, or is nested too deeply")
+func parse(text []byte) (record Record, err error) {
+	if text[0] != '{' {
+		return record, errors.New("it is not a JSON object")
 	}
 	var version int64
 	gjson.ParseBytes(text).ForEach(func(name, value gjson.Result) bool {
 		if name.Str == "v" {
 			version = value.Int()
 		} else if err == nil && value.Type != gjson.Null {
-			err = line.set(name.Str, value)
+			err = record.set(name.Str, value)
 		}
 		return true
 	})
-	m := &line.Message
+	m := &record.Message
 	switch {
 	case version > format:
 		err = store.ErrNewerFormat
 	case err != nil:
 	case m.Subject == "":
 		err = errors.New(`it has no "subject"`)
-	case line.Time.IsZero() && m.Published.IsZero():
+	case record.Time.IsZero() && m.Published.IsZero():
 		err = errors.New(`it has no "time"`)
-	case line.Time.IsZero():
-		line.Time = m.Published
+	case record.Time.IsZero():
+		record.Time = m.Published
 	case m.Published.IsZero():
-		m.Published = line.Time
+		m.Published = record.Time
 	}
-	return line, err
+	return record, err
 }
 
-func (l *Line) set(name string, value gjson.Result) (err error) {
-	m := &l.Message
+func (r *Record) set(name string, value gjson.Result) (err error) {
+	m := &r.Message
 	switch name {
 	case "time":
-		l.Time, err = parseTime(name, value)
+		r.Time, err = parseTime(name, value)
 	case "published":
 		m.Published, err = parseTime(name, value)
 	case "subject":

@@ -17,7 +17,7 @@ import (
 
 var published = time.Date(2026, 3, 1, 10, 15, 0, 0, time.UTC)
 
-func readAll(text string) (lines []capture.Line, err error) {
+func readAll(text string) (lines []capture.Record, err error) {
 	for r := capture.NewReader(strings.NewReader(text)); ; {
 		line, err := r.Read()
 		if errors.Is(err, io.EOF) {
@@ -37,7 +37,7 @@ func TestVersion1AsPeopleSaveIt(t *testing.T) {
 	}
 	byHand := `{"time":"2026-03-01T10:15:00Z","subject":"a","headers":{"H":"v"},"body":{"n": 1}}`
 	got, err := readAll("\ufeff" + strings.ReplaceAll(string(file), "\n", "\r\n \r\n") + byHand)
-	want := []capture.Line{
+	want := []capture.Record{
 		{published.Add(1500 * time.Millisecond), message.Message{Subject: "sms.acme", Header: map[string][]string{"Trace": {"a", "b"}}, Body: []byte(`{"to": 1}`), Published: published}},
 		{published.Add(2 * time.Second), message.Message{Subject: "sms.acme", Body: []byte("\xff\x00"), Published: published}},
 		{published, message.Message{Subject: "a", Header: map[string][]string{"H": {"v"}}, Body: []byte(`{"n": 1}`), Published: published}},
@@ -59,16 +59,16 @@ func TestTimesAsOtherToolsWriteThem(t *testing.T) {
 func TestErrorsGiveTheLine(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
-		`{"subject":"a"`:                       "whole JSON object",
-		`{"subject":"a"}`:                      `no "time"`,
-		`{"time":"2026-03-01T10:15:00Z"}`:      `no "subject"`,
-		`{"time":17,"subject":"a"}`:            "not a time",
-		`{"time":"2026-03-01 10:15:00"}`:       "with a zone",
-		`{"time":17,"v":2}`:                    "newer shaper",
-		`{"body_base64":"?"}`:                  "not base64",
-		"\xff\xfe{\x00":                        "UTF-16",
-		`{"a":` + strings.Repeat("[", 1<<20):   "nested too deeply",
-		strings.Repeat("x", capture.MaxLine+1): "longer than 64 MiB",
+		`{"subject":"a"`:                     "not JSON",
+		`{"subject":"a"}`:                    `no "time"`,
+		`{"time":"2026-03-01T10:15:00Z"}`:    `no "subject"`,
+		`{"time":17,"subject":"a"}`:          "not a time",
+		`{"time":"2026-03-01 10:15:00"}`:     "with a zone",
+		`{"time":17,"v":2}`:                  "newer shaper",
+		`{"body_base64":"?"}`:                "not base64",
+		`7`:                                  "not a JSON object",
+		`{"a":` + strings.Repeat("[", 1<<20): "max depth",
+		`"` + strings.Repeat("x", capture.MaxRecord) + `"`: "limit of 64 MiB",
 	} {
 		if _, err := readAll("\n\n" + text); err == nil || !strings.HasPrefix(err.Error(), "line 3: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)

@@ -1,4 +1,5 @@
-// Package chart draws counts over time as text.
+// Package chart draws counts over time as text, for simulate and demo. Count sorts times into columns, Bars
+// draws them and Axis labels them. A count above zero is always visible.
 package chart
 
 import (
@@ -42,7 +43,7 @@ func Axis(columns int, step time.Duration) string {
 	return axis.String()
 }
 
-// Step returns the shortest round time for a column that fits all from 0 to span in so many columns.
+// Step returns the shortest round time for a column that fits all from 0 to span in the given number of columns.
 func Step(span time.Duration, columns int) time.Duration {
 	const ms, s, m, h = time.Millisecond, time.Second, time.Minute, time.Hour
 	for _, step := range []time.Duration{

@@ -13,6 +13,9 @@ const maxRoutesPerStream = 1000
 // consumers. On the embedded server, the routes that name no stream all read one that the worker creates.
 // Any other stream may exist already with settings of its own, so a doubt about it is only a warning.
 func (d *decoder) checkStreams(doc *document) {
+	if d.opts.Need != NeedAll && d.opts.Need != NeedNothing { // Only run and check are about creating streams.
+		return
+	}
 	uncapturable := []string{"$JS.>", "$SYS.>", "_INBOX.>", cmp.Or(doc.NATS.InboxPrefix.v, "_INBOX") + ".>"}
 	readers := map[string]int{}
 	for _, t := range doc.Routes.items {

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// limitedAPI accepts so many calls to each path in any second, and answers the rest with 429. It
+// limitedAPI accepts limit calls to each path in any second, and answers the rest with 429. It
 // shares no code with the worker's limits, so that it is a real check on them.
 type limitedAPI struct {
 	limit int

@@ -41,7 +41,7 @@ func TestDrawShowsWhatWasSeen(t *testing.T) {
 		"  └0s       └1s       └2s       └3s      3 dead-lettered",
 		"", "",
 	}, "\n")
-	if got := (act{"name", "keys", "About."}).draw(seen, 3, term.Style{}); got != want {
+	if got := (scenario{"name", "keys", "About."}).draw(seen, 3, term.Style{}); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
 }

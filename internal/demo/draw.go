@@ -20,7 +20,7 @@ const (
 )
 
 // draw returns a chart of the calls, from the first on, beside the counts.
-func (a act) draw(seen calls, dead int, style term.Style) string {
+func (a scenario) draw(seen calls, dead int, style term.Style) string {
 	count := func(times []time.Time) []int {
 		since := make([]time.Duration, len(times))
 		for i, t := range times {
@@ -33,7 +33,7 @@ func (a act) draw(seen calls, dead int, style term.Style) string {
 	rows := max((slices.Max(all)+callsPerRow-1)/callsPerRow, 2)
 	lines, acceptedLines := chart.Bars(all, rows*callsPerRow, rows), chart.Bars(accepted, rows*callsPerRow, rows)
 	for row := range lines {
-		lines[row] = paint([]rune(lines[row]), []rune(acceptedLines[row]), style)
+		lines[row] = shade([]rune(lines[row]), []rune(acceptedLines[row]), style)
 	}
 	lines = append(lines, style.Dim(chart.Axis(columns, step)))
 
@@ -50,12 +50,12 @@ func (a act) draw(seen calls, dead int, style term.Style) string {
 	for row, line := range lines {
 		lines[row] = strings.TrimRight("  "+line, " ")
 	}
-	title := strings.TrimSpace(style.Bold(a.name) + "  " + style.Cyan(a.keys))
+	title := strings.TrimSpace(style.Bold(a.name) + "  " + style.Cyan(a.limitKeys))
 	return title + "\n" + a.about + "\n" + strings.Join(lines, "\n") + "\n\n"
 }
 
-// paint shades the cells of a row that owe anything to refused calls.
-func paint(all, accepted []rune, style term.Style) string {
+// shade marks the cells of a row that include refused calls.
+func shade(all, accepted []rune, style term.Style) string {
 	var row strings.Builder
 	for i, cell := range all {
 		switch {
@@ -78,16 +78,16 @@ type screen struct {
 	err   error
 }
 
-// show writes text that the next write replaces, and does so only on a terminal.
-func (s *screen) show(text string) {
+// writeTemporary writes text that the next write replaces, and does so only on a terminal.
+func (s *screen) writeTemporary(text string) {
 	if s.style.On() {
 		// A line that wrapped would spoil the count, so wrapping is off meanwhile.
-		s.keep("\x1b[?7l" + text + "\x1b[?7h")
+		s.write("\x1b[?7l" + text + "\x1b[?7h")
 		s.shown = strings.Count(text, "\n")
 	}
 }
 
-func (s *screen) keep(text string) {
+func (s *screen) write(text string) {
 	if s.shown > 0 {
 		text = fmt.Sprintf("\x1b[%dF\x1b[J", s.shown) + text
 	}

@@ -19,24 +19,24 @@ const (
 	// apiLimit is twice the rate of the limits: what a token bucket or a fixed window can let out in
 	// one second.
 	apiLimit = 40
-	// patience leaves time to clean up within 30 s.
-	patience = 26 * time.Second
+	// tourTimeout leaves time to clean up within 30 s.
+	tourTimeout = 26 * time.Second
 )
 
-// act is one way to send the burst.
-type act struct {
+// scenario is one way to send the burst.
+type scenario struct {
 	// name is the algorithm, and also the route, the last token of its subject and its API path.
 	name string
-	// keys are the limit's others. Without any, the burst goes straight to the API.
-	keys  string
-	about string
+	// limitKeys are the limit's other keys, as TOML. Without any, the burst goes straight to the API.
+	limitKeys string
+	about     string
 }
 
-var acts = []act{
+var scenarios = []scenario{
 	{"direct", "", "No shaper: all arrive at once, and the API refuses what is over its limit."},
 	{"leaky_bucket", `rate = "20/s", capacity = 60`, "Evenly spaced. What the bucket cannot hold is kept as dead letters, to replay."},
 	{"token_bucket", `rate = "20/s", burst = 20`, "A saved-up burst at once, and then the rate."},
-	{"fixed_window", `rate = "20/s"`, "20 in each second of the clock, so two lots can come close together."},
+	{"fixed_window", `rate = "20/s"`, "20 in each second of the clock, so two groups can come close together."},
 	{"sliding_window", `rate = "20/s"`, "Never more than 20 in any one second."},
 }
 
@@ -55,21 +55,21 @@ const whatNext = `  shaper demo --watch           keep traffic flowing, with a l
 
 // Tour sends one burst to an API directly and then through each algorithm, and draws what arrives.
 func Tour(ctx context.Context, out, logTo io.Writer) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, tourTimeout)
 	defer cancel()
 	screen := &screen{out: out, style: term.StyleFor(out)}
-	screen.keep(fmt.Sprintf("A local API accepts %d calls in any second. A burst of %d messages is sent to it\n"+
+	screen.write(fmt.Sprintf("A local API accepts %d calls in any second. A burst of %d messages is sent to it\n"+
 		"directly, and then through NATS and a real worker with each algorithm in turn.\n"+
 		"The bars are the calls that reach the API in each tenth of a second.\n\n", apiLimit, burst))
 
 	var routes strings.Builder
-	for _, a := range acts[1:] {
-		fmt.Fprintf(&routes, tourRoute, a.name, a.keys)
+	for _, a := range scenarios[1:] {
+		fmt.Fprintf(&routes, tourRoute, a.name, a.limitKeys)
 	}
 	api := newLimitedAPI(apiLimit)
-	err := onStage(ctx, routes.String(), api, logTo, func(ctx context.Context, s stage) error {
-		for _, a := range acts {
-			if err := a.play(ctx, s, api, screen); err != nil {
+	err := withSandbox(ctx, routes.String(), api, logTo, func(ctx context.Context, s sandbox) error {
+		for _, a := range scenarios {
+			if err := a.run(ctx, s, api, screen); err != nil {
 				return err
 			}
 		}
@@ -77,16 +77,16 @@ func Tour(ctx context.Context, out, logTo io.Writer) error {
 	})
 	switch {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded) && err != nil:
-		return fmt.Errorf("the demo did not finish in %s: this machine may be too busy", patience)
+		return fmt.Errorf("the demo did not finish in %s: this machine may be too busy", tourTimeout)
 	case err != nil:
 		return err
 	}
-	screen.keep(screen.style.Bold("Next") + screen.style.Dim("  (in a clone, \"go install ./cmd/shaper\" gives you the command)") + "\n" + whatNext)
+	screen.write(screen.style.Bold("Next") + screen.style.Dim("  (in a clone, \"go install ./cmd/shaper\" gives you the command)") + "\n" + whatNext)
 	return screen.err
 }
 
-// play sends the burst, and draws it until every message is accounted for.
-func (a act) play(ctx context.Context, s stage, api *limitedAPI, screen *screen) error {
+// run sends the burst, and draws it until every message is accounted for.
+func (a scenario) run(ctx context.Context, s sandbox, api *limitedAPI, screen *screen) error {
 	send := a.publish
 	switch a.name {
 	case "direct":
@@ -108,18 +108,18 @@ func (a act) play(ctx context.Context, s stage, api *limitedAPI, screen *screen)
 		seen, dead := api.seen("/"+a.name), int(letters[a.name])
 		panel := a.draw(seen, dead, screen.style)
 		// The worker sends a refused message again. A direct call has no second try.
-		if a.keys == "" || len(seen.accepted)+dead >= burst {
-			screen.keep(panel)
+		if a.limitKeys == "" || len(seen.accepted)+dead >= burst {
+			screen.write(panel)
 			return screen.err
 		}
-		screen.show(panel)
+		screen.writeTemporary(panel)
 		if !timer.Sleep(ctx, step/2) {
 			return ctx.Err()
 		}
 	}
 }
 
-func (a act) publish(ctx context.Context, s stage) error {
+func (a scenario) publish(ctx context.Context, s sandbox) error {
 	for range burst {
 		if _, err := s.space.JS.PublishAsync("demo."+a.name, []byte("{}")); err != nil {
 			return err
@@ -133,7 +133,7 @@ func (a act) publish(ctx context.Context, s stage) error {
 	}
 }
 
-func (a act) call(ctx context.Context, s stage) error {
+func (a scenario) call(ctx context.Context, s sandbox) error {
 	for range burst {
 		request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.api+"/"+a.name, strings.NewReader("{}"))
 		if err != nil {

@@ -52,7 +52,7 @@ var flows = []flow{
 
 // Watch keeps varied traffic flowing through a worker until ctx ends.
 func Watch(ctx context.Context, out, logTo io.Writer) error {
-	err := onStage(ctx, watchRoutes, moodyAPI(time.Now()), logTo, func(ctx context.Context, s stage) error {
+	err := withSandbox(ctx, watchRoutes, unreliableAPI(time.Now()), logTo, func(ctx context.Context, s sandbox) error {
 		if _, err := fmt.Fprintf(out, watching, term.StyleFor(out).Bold(s.dashboard), s.file); err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ func Watch(ctx context.Context, out, logTo io.Writer) error {
 	return err
 }
 
-// publish sends what is due in one tick. Of the tenants, the earlier are the busier.
+// publish sends what is due in one tick. Tenants earlier in the list get more messages.
 func (f flow) publish(nc *nats.Conn, since, tick time.Duration) {
 	send := func(tenant string) {
 		// This fails only while the connection is away, when made-up traffic is no loss.
@@ -92,8 +92,8 @@ func (f flow) publish(nc *nats.Conn, since, tick time.Duration) {
 	}
 }
 
-// moodyAPI takes its time, rejects a few texts, fails a few webhooks, and now and then throttles.
-func moodyAPI(start time.Time) http.Handler {
+// unreliableAPI takes its time, rejects a few texts, fails a few webhooks, and now and then throttles.
+func unreliableAPI(start time.Time) http.Handler {
 	answer := func(takes time.Duration, chance float64, status int, why string) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			if timer.Sleep(r.Context(), takes/2+rand.N(takes)) && rand.Float64() < chance {

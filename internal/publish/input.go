@@ -8,16 +8,14 @@ import (
 	"io"
 	"iter"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"github.com/shaper/shaper/internal/jsonstream"
 	"github.com/shaper/shaper/internal/term"
 )
 
 // Body is one message to publish.
 type Body struct {
 	Data []byte
-	// Line is where in the input it came from, from 1. It is 0 for a body given as an argument.
+	// Line is where in the input it came from, from 1. It is 0 if the input is not read by lines.
 	Line int
 }
 
@@ -45,10 +43,23 @@ const byteOrderMark = "\uFEFF"
 
 // Lines yields each line of r that is not blank, without its LF or CRLF. UTF-16 with a byte order
 // mark, which PowerShell writes, becomes UTF-8. Other bytes are passed on as they are.
+//
+// If the first line is only an opening bracket, r is pretty-printed JSON, and no line of it is a message.
+// Lines then yields each value, or each element of its one array.
 func Lines(r io.Reader) Input {
 	return func(limit int) iter.Seq2[Body, error] {
 		return func(yield func(Body, error) bool) {
-			scanner := bufio.NewScanner(decode(r))
+			rest := bufio.NewReader(jsonstream.UTF8(r))
+			first, err := rest.ReadSlice('\n')
+			text := io.Reader(bytes.NewReader(bytes.Clone(first)))
+			if !errors.Is(err, io.EOF) { // A terminal would wait again if it were read again.
+				text = io.MultiReader(text, rest)
+			}
+			if opensJSONValue(first) {
+				yieldValues(text, limit, yield)
+				return
+			}
+			scanner := bufio.NewScanner(text)
 			scanner.Buffer(make([]byte, 64<<10), limit+len(byteOrderMark+"\r\n"))
 			line := 1
 			for ; scanner.Scan(); line++ {
@@ -71,17 +82,20 @@ func Lines(r io.Reader) Input {
 	}
 }
 
-// decode waits for no more than a byte, so that a short first line that is typed leaves at once.
-func decode(r io.Reader) io.Reader {
-	buffered := bufio.NewReader(r)
-	first, err := buffered.Peek(1)
-	switch {
-	case errors.Is(err, io.EOF): // a terminal would wait again if it were read again
-		return bytes.NewReader(nil)
-	case err == nil && first[0] >= 0xFE:
-		return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop))
+// opensJSONValue reports whether a line is the first of a pretty-printed JSON value.
+func opensJSONValue(line []byte) bool {
+	text := string(bytes.Join(bytes.Fields(line), nil))
+	return text == "{" || text == "[" || text == "[{"
+}
+
+// yieldValues yields each JSON value of r.
+func yieldValues(r io.Reader, limit int, yield func(Body, error) bool) {
+	for values := jsonstream.NewReader(r, limit); ; {
+		data, err := values.Next()
+		if errors.Is(err, io.EOF) || !yield(Body{Data: data}, err) || err != nil {
+			return
+		}
 	}
-	return buffered
 }
 
 func tooLarge(what string, limit int) error {

@@ -12,7 +12,7 @@ import (
 	"github.com/shaper/shaper/sources"
 )
 
-// Prepare creates the stream and consumer of each route that takes the subject to, so that what is
+// Prepare creates the stream and consumer of each route that takes the subject "to", so that what is
 // published before a worker has ever run waits for it.
 func Prepare(ctx context.Context, space store.Space, routes []shaper.Route, to string) error {
 	env := shaper.Env{Conn: space.Conn(), JS: space.JS, Log: zap.NewNop(), Namespace: space.Namespace, Replicas: space.Replicas}

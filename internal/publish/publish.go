@@ -1,4 +1,6 @@
-// Package publish sends a user's messages to one subject, and counts only those that something took.
+// Package publish sends a user's messages to one subject, and counts only those that a stream or a
+// subscriber took. Messages leave in the order of the input, which is read in bounded memory. Start at
+// NewJob and Job.Send.
 package publish
 
 import (
@@ -33,8 +35,8 @@ type Report struct {
 // Job is the publishing of one Input. It can go on over one connection after another.
 type Job struct {
 	Report Report
-	// Enough, if set, is asked after each batch whether Send should return.
-	Enough func() bool
+	// ShouldYield, if set, is asked after each batch whether Send should return early.
+	ShouldYield func() bool
 
 	header nats.Header
 	input  Input
@@ -52,10 +54,10 @@ func NewJob(subject string, header nats.Header, input Input) *Job {
 	return &Job{Report: Report{Subject: subject}, header: header, input: input}
 }
 
-// Send publishes until the input ends, fails, or has nothing new for the time idle. It calls
+// Send publishes until the input ends, fails, or has had nothing new for as long as idle. It calls
 // progress after each batch.
 func (j *Job) Send(ctx context.Context, space store.Space, idle time.Duration, progress func(int64)) error {
-	send, err := j.choose(ctx, space)
+	send, err := j.chooseSender(ctx, space)
 	if err != nil {
 		return err
 	}
@@ -65,7 +67,7 @@ func (j *Job) Send(ctx context.Context, space store.Space, idle time.Duration, p
 		go j.read(int(space.Conn().MaxPayload()) - overhead)
 	}
 	for j.wait(ctx, time.After(idle)) {
-		batch, inputErr := j.gather()
+		batch, inputErr := j.nextBatch()
 		if err := send(ctx, batch); err != nil {
 			return err
 		}
@@ -73,7 +75,7 @@ func (j *Job) Send(ctx context.Context, space store.Space, idle time.Duration, p
 			return inputErr
 		}
 		progress(j.Report.Published + j.Report.Duplicates)
-		if j.Enough != nil && j.Enough() {
+		if j.ShouldYield != nil && j.ShouldYield() {
 			break
 		}
 	}
@@ -91,7 +93,7 @@ func (j *Job) read(limit int) {
 	}
 }
 
-// wait reports whether j.next is set.
+// wait waits for the next item of input, leaves it in j.next, and reports whether one came.
 func (j *Job) wait(ctx context.Context, timeout <-chan time.Time) bool {
 	if j.next == nil {
 		select {
@@ -106,8 +108,8 @@ func (j *Job) wait(ctx context.Context, timeout <-chan time.Time) bool {
 	return j.next != nil && ctx.Err() == nil
 }
 
-// gather returns what the input has ready, and the error that follows it, if there is one.
-func (j *Job) gather() ([]Body, error) {
+// nextBatch returns what the input has ready, and the error that follows it, if there is one.
+func (j *Job) nextBatch() ([]Body, error) {
 	var batch []Body
 	soon := time.After(time.Millisecond)
 	for size := 0; len(batch) < batchMessages && size < batchBytes && j.wait(context.Background(), soon); {

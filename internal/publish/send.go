@@ -17,8 +17,8 @@ import (
 // sender publishes a batch, and adds to the Report what was taken, also when it fails.
 type sender func(context.Context, []Body) error
 
-// choose publishes with acks where a stream holds the subject.
-func (j *Job) choose(ctx context.Context, space store.Space) (sender, error) {
+// chooseSender returns a sender that waits for acks if a stream holds the subject, and otherwise a core one.
+func (j *Job) chooseSender(ctx context.Context, space store.Space) (sender, error) {
 	name, err := space.JS.StreamNameBySubject(ctx, j.Report.Subject)
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound), store.IsNoJetStream(err):

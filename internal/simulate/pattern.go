@@ -25,12 +25,12 @@ type Pattern struct {
 	Values map[string]string
 }
 
-// Flow is one part of a Pattern: size messages at once, count times in each period.
+// Flow is one part of a Pattern: burstSize messages at once, count times in each period.
 type Flow struct {
-	size, count int64
-	period      time.Duration
-	at, lasts   time.Duration
-	key         string // empty for the Pattern's keys
+	burstSize, count int64
+	period           time.Duration
+	at, duration     time.Duration
+	key              string // empty for the Pattern's keys
 }
 
 // longestFlow bounds a flow's start, and its length.
@@ -43,7 +43,7 @@ var (
 
 // ParseSteady reads "RATE [for DURATION] [at DURATION] [key KEY]".
 func ParseSteady(text string, lasts time.Duration) (Flow, error) {
-	f := Flow{size: 1, lasts: lasts}
+	f := Flow{burstSize: 1, duration: lasts}
 	first, err := f.readClauses(text)
 	if err != nil {
 		return f, err
@@ -66,29 +66,30 @@ func ParseBurst(text string, lasts time.Duration) (Flow, error) {
 	switch {
 	case err != nil:
 		return f, err
-	case f.period == 0 && f.lasts != 0:
+	case f.period == 0 && f.duration != 0:
 		return f, errors.New(`a burst takes no time: add "every" to repeat it`)
 	case f.period == 0:
-		f.period, f.lasts = 1, 1
+		f.period, f.duration = 1, 1
 	}
-	f.lasts = cmp.Or(f.lasts, lasts)
+	f.duration = cmp.Or(f.duration, lasts)
 	if !wholeNumber.MatchString(first) {
 		return f, fmt.Errorf(`%q is not a number of messages: write 5000, or "5000 at 10s"`, first)
 	}
 	// A number that is too large becomes the largest, which Generate refuses.
-	f.size, _ = strconv.ParseInt(strings.NewReplacer(",", "", "_", "").Replace(first), 10, 64)
+	f.burstSize, _ = strconv.ParseInt(strings.NewReplacer(",", "", "_", "").Replace(first), 10, 64)
 	return f, nil
 }
 
 var wholeNumber = regexp.MustCompile(`^[1-9](\d*|\d{0,2}([,_]\d{3})+)$`)
 
-// readClauses applies all that follows the first words of text, and returns those.
+// readClauses applies the clauses of text, such as "at 10s", and returns what stands before the first of them.
 func (f *Flow) readClauses(text string) (first string, err error) {
 	values := clauseWord.Split(strings.TrimSpace(text), -1)
 	for i, match := range clauseWord.FindAllStringSubmatch(strings.TrimSpace(text), -1) {
 		word, value := strings.ToLower(match[1]), values[i+1]
 		if word == "key" {
-			if f.key = value; !plainValue.MatchString(value) {
+			f.key = value
+			if !plainValue.MatchString(value) {
 				return "", fmt.Errorf("the key %q can have only letters, digits and _ + @ : = -", value)
 			}
 			continue
@@ -100,23 +101,23 @@ func (f *Flow) readClauses(text string) (first string, err error) {
 		case d <= 0 && word != "at":
 			return "", fmt.Errorf("%q needs a time above zero", word)
 		}
-		*map[string]*time.Duration{"at": &f.at, "for": &f.lasts, "every": &f.period}[word] = d
+		*map[string]*time.Duration{"at": &f.at, "for": &f.duration, "every": &f.period}[word] = d
 	}
 	return values[0], nil
 }
 
 // messages returns how many the flow publishes. It is a float, since it may be far too many.
 func (f *Flow) messages() float64 {
-	times := new(big.Int).Mul(big.NewInt(int64(f.lasts)), big.NewInt(f.count))
+	times := new(big.Int).Mul(big.NewInt(int64(f.duration)), big.NewInt(f.count))
 	times.Add(times, big.NewInt(int64(f.period-1))).Div(times, big.NewInt(int64(f.period)))
 	n, _ := times.Float64()
-	return n * float64(f.size)
+	return n * float64(f.burstSize)
 }
 
 // time returns when message n, from 0, is published. Gaps are rounded up to a nanosecond, so that
 // traffic at a limit's own rate keeps to it.
 func (f *Flow) time(n int64) time.Duration {
-	return f.at + time.Duration(n/f.size)*((f.period-1)/time.Duration(f.count)+1)
+	return f.at + time.Duration(n/f.burstSize)*((f.period-1)/time.Duration(f.count)+1)
 }
 
 // Generate returns the pattern as traffic, in messages that each route's templates can use.
@@ -124,7 +125,7 @@ func (p Pattern) Generate(routes []shaper.Route) (*Traffic, error) {
 	var total float64
 	var counts []int64
 	for _, f := range p.Flows {
-		if f.at > longestFlow || f.lasts > longestFlow {
+		if f.at > longestFlow || f.duration > longestFlow {
 			return nil, errors.New("a pattern must start within 10 years, and last no longer")
 		}
 		n := f.messages()
@@ -133,11 +134,11 @@ func (p Pattern) Generate(routes []shaper.Route) (*Traffic, error) {
 	if all := total * float64(len(routes)); all > maxMessages {
 		return nil, fmt.Errorf("%w, and this pattern gives the routes %.0f", ErrTooMuch, all)
 	}
-	molds, err := newMolds(routes, p.Values)
+	makers, err := newMessageMakers(routes, p.Values)
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range molds {
+	for _, m := range makers {
 		if strings.Contains(m.body, keyMark) && min(float64(p.Keys), total)*float64(m.size) > maxBytes {
 			return nil, fmt.Errorf("%w, and each key needs a body of its own", ErrTooMuch)
 		}
@@ -151,9 +152,10 @@ func (p Pattern) Generate(routes []shaper.Route) (*Traffic, error) {
 			}
 			done[next]++
 			key, published := p.Flows[next].key, p.Start.Add(at)
-			for i, mold := range molds {
-				m := mold.message(key, turn)
-				if m.Published, m.Sequence = published, number; !yield(i, m) {
+			for i, maker := range makers {
+				m := maker.message(key, turn)
+				m.Published, m.Sequence = published, number
+				if !yield(i, m) {
 					return
 				}
 			}

@@ -22,45 +22,46 @@ import (
 // maxBytes bounds the messages that are held, to be put in order.
 const maxBytes = 1 << 30
 
-// recording gathers real messages, each for the routes that take its subject.
+// recording collects real messages, each for the routes that take its subject.
 type recording struct {
 	routes []shaper.Route
 
 	mu                      sync.Mutex
-	takers                  map[string][]int // by subject
+	routesOf                map[string][]int // by subject
 	messages                []*shaper.Message
 	counts                  []int // by route
 	count, bytes, unmatched int
-	stray                   string // the first subject that no route took
+	firstUnmatched          string // the first subject that no route took
 }
 
 func newRecording(routes []shaper.Route) *recording {
-	return &recording{routes: routes, takers: map[string][]int{}, counts: make([]int, len(routes))}
+	return &recording{routes: routes, routesOf: map[string][]int{}, counts: make([]int, len(routes))}
 }
 
 func (r *recording) add(m *shaper.Message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	takers, known := r.takers[m.Subject]
+	routes, known := r.routesOf[m.Subject]
 	if !known {
 		for i, route := range r.routes {
 			if subject.Overlap(m.Subject, subjectsOf(route)...) {
-				takers = append(takers, i)
+				routes = append(routes, i)
 			}
 		}
 	}
-	if len(takers) == 0 {
+	if len(routes) == 0 {
 		r.unmatched++
-		r.stray = cmp.Or(r.stray, m.Subject)
+		r.firstUnmatched = cmp.Or(r.firstUnmatched, m.Subject)
 		return nil
 	}
-	if r.count, r.bytes = r.count+len(takers), r.bytes+m.Size(); r.count > maxMessages || r.bytes > maxBytes {
+	r.count, r.bytes = r.count+len(routes), r.bytes+m.Size()
+	if r.count > maxMessages || r.bytes > maxBytes {
 		return ErrTooMuch
 	}
-	for _, i := range takers {
+	for _, i := range routes {
 		r.counts[i]++
 	}
-	r.takers[m.Subject], r.messages = takers, append(r.messages, m)
+	r.routesOf[m.Subject], r.messages = routes, append(r.messages, m)
 	return nil
 }
 
@@ -70,14 +71,14 @@ func (r *recording) traffic() (*Traffic, error) {
 	case r.count == 0 && r.unmatched == 0:
 		return nil, errors.New("there are no messages to simulate")
 	case r.count == 0:
-		return nil, fmt.Errorf("no route takes the subject of any of its messages, such as %q", term.Short(r.stray, 80))
+		return nil, fmt.Errorf("no route takes the subject of any of its messages, such as %q", term.Short(r.firstUnmatched, 80))
 	}
 	slices.SortFunc(r.messages, func(a, b *shaper.Message) int {
 		return cmp.Or(a.Published.Compare(b.Published), cmp.Compare(a.Sequence, b.Sequence))
 	})
 	messages := func(yield func(int, *shaper.Message) bool) {
 		for _, m := range r.messages {
-			for _, i := range r.takers[m.Subject] {
+			for _, i := range r.routesOf[m.Subject] {
 				if !yield(i, m) {
 					return
 				}
@@ -89,17 +90,17 @@ func (r *recording) traffic() (*Traffic, error) {
 
 // ReadCapture returns the traffic in JSON Lines, as the file sink writes them.
 func ReadCapture(ctx context.Context, from io.Reader, routes []shaper.Route) (*Traffic, error) {
-	r, lines := newRecording(routes), capture.NewReader(from)
+	r, records := newRecording(routes), capture.NewReader(from)
 	for number := uint64(1); ; number++ {
-		line, err := lines.Read()
+		record, err := records.Read()
 		if errors.Is(err, io.EOF) {
 			return r.traffic()
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		line.Message.Sequence = number
-		if err := r.add(&line.Message); err != nil {
+		record.Message.Sequence = number
+		if err := r.add(&record.Message); err != nil {
 			return nil, err
 		}
 	}
@@ -157,7 +158,8 @@ func ReadStream(ctx context.Context, stream jetstream.Stream, since time.Time, r
 			}
 		})
 	}
-	if group.Wait(); ctx.Err() != nil {
+	group.Wait()
+	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	return r.traffic()

@@ -59,7 +59,7 @@ type RouteReport struct {
 	DeadLetteredBy map[string]int `json:"dead_lettered_by"`
 	// Details has the first detail that was given for each reason.
 	Details map[string]string `json:"details"`
-	// Wait is of the delivered messages, from publication to the start of the call.
+	// Wait covers the delivered messages, from publication to the start of the call.
 	Wait Percentiles `json:"wait_seconds"`
 	// PeakBacklog is the most that waited or were in flight at once.
 	PeakBacklog int `json:"peak_backlog"`
@@ -87,7 +87,7 @@ type Timeline struct {
 // mostSteps fits a Timeline and its labels in 80 columns.
 const mostSteps = 61
 
-// tally is a route's messages so far. The times count from the start, and only waits is unsorted.
+// tally is a route's messages so far. Times count from the start. Every list but waits is in order.
 type tally struct {
 	published, sent, ended, waits []time.Duration
 	failures                      []failure
@@ -160,7 +160,8 @@ func (t *tally) backlog(steps int, step time.Duration) []int {
 			for out < len(t.ended) && t.ended[out] <= at {
 				out++
 			}
-			if peaks[i] = max(peaks[i], in-out); in == len(t.published) {
+			peaks[i] = max(peaks[i], in-out)
+			if in == len(t.published) {
 				break
 			}
 		}

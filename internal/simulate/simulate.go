@@ -1,4 +1,8 @@
 // Package simulate makes traffic for shaper.Simulate, and sums up what becomes of it.
+//
+// Traffic comes from a Pattern, a capture or a stream. Nothing is sent, stored or consumed, and the same
+// traffic always gives the same Report. Start at Pattern.Generate, ReadCapture or ReadStream, and then
+// call Traffic.Run.
 package simulate
 
 import (
@@ -22,7 +26,7 @@ const maxMessages = 10_000_000
 var ErrTooMuch = fmt.Errorf("a simulation takes at most %s messages, of %s in all", term.Count(maxMessages), term.Bytes(maxBytes))
 
 // TuneGC trades the process's memory for speed, up to what the largest simulation needs anyway. Most
-// of the heap is messages that wait, which a collection only visits in vain.
+// of the heap is messages that still wait, so a collection frees little.
 func TuneGC() {
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), 4<<30))
@@ -34,7 +38,7 @@ type Traffic struct {
 	// start is what the report's times count from.
 	start    time.Time
 	messages iter.Seq2[int, *shaper.Message]
-	// counts has the number of messages for each route, and unmatched of those for none.
+	// counts has the number of messages for each route. unmatched counts the messages that no route takes.
 	counts    []int
 	unmatched int
 }
@@ -43,7 +47,7 @@ type Traffic struct {
 func (t *Traffic) Run(ctx context.Context, callTime time.Duration, each func(Outcome)) (*Report, error) {
 	routes, tallies := make([]shaper.Route, len(t.routes)), make([]tally, len(t.routes))
 	for i, route := range t.routes {
-		route.Sink = offline(route.Sink)
+		route.Sink = offlineSink(route.Sink)
 		routes[i], tallies[i] = route, newTally(t.counts[i])
 	}
 	start := t.start.UnixNano()
@@ -79,8 +83,8 @@ func (t *Traffic) Run(ctx context.Context, callTime time.Duration, each func(Out
 	return report, nil
 }
 
-// offline returns a sink that refuses the same messages, and opens with no connection or secret.
-func offline(sink shaper.Sink) shaper.Sink {
+// offlineSink returns a sink that refuses the same messages, and opens with no connection or secret.
+func offlineSink(sink shaper.Sink) shaper.Sink {
 	switch s := sink.(type) {
 	case sinks.HTTP:
 		s.TLS, s.OAuth2 = sinks.TLS{}, nil
@@ -119,7 +123,7 @@ func (s subjectSender) Check(m *shaper.Message) error {
 	return err
 }
 
-// subjectsOf returns the subjects that a route takes. One that names only a stream takes any.
+// subjectsOf returns the subjects that a route takes. A route that names only a stream takes all subjects.
 func subjectsOf(route shaper.Route) []string {
 	switch s := route.Source.(type) {
 	case sources.Core:

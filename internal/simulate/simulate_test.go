@@ -229,7 +229,7 @@ func FuzzFlow(f *testing.F) {
 			if _, err := (Pattern{Flows: []Flow{flow}}).Generate(routes); err != nil {
 				continue
 			}
-			if n := flow.messages(); n < 1 || flow.time(0) < 0 || flow.time(int64(n)-1) < flow.time(0) || flow.time(int64(n)-1) > flow.at+flow.lasts+time.Second {
+			if n := flow.messages(); n < 1 || flow.time(0) < 0 || flow.time(int64(n)-1) < flow.time(0) || flow.time(int64(n)-1) > flow.at+flow.duration+time.Second {
 				t.Errorf("%q gives %+v", text, flow)
 			}
 		}

@@ -41,7 +41,8 @@ func (r *RouteReport) write(out *strings.Builder, style term.Style) {
 	}
 	fmt.Fprintln(out, style.Bold("route "+r.Name))
 	defer fmt.Fprintln(out)
-	if row("published", term.Count(r.Published)); r.Published == 0 {
+	row("published", term.Count(r.Published))
+	if r.Published == 0 {
 		return
 	}
 	row("delivered", term.Count(r.Delivered))

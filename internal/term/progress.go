@@ -13,8 +13,8 @@ const (
 	clearLine   = "\r\x1b[K"
 )
 
-// Progress is a bar on one line of a terminal. It writes nothing anywhere else, nor for a job that
-// ends at once. It is for one goroutine.
+// Progress is a bar on one line of a terminal. It writes nothing if its writer is no terminal, or if
+// the job ends at once. It is for one goroutine.
 type Progress struct {
 	w     io.Writer // nil when silent
 	label string

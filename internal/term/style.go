@@ -1,5 +1,8 @@
 // Package term writes for people at a terminal: colour, tables, numbers, a progress bar, and
 // users' text made harmless.
+//
+// Escape sequences are written only to a terminal. Any text that came from a user or an API must pass
+// through Safe or Short before it is printed.
 package term
 
 import (

@@ -9,75 +9,76 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shaper/shaper/internal/jsonpath"
 	"github.com/shaper/shaper/internal/template"
 	"github.com/shaper/shaper/shaper"
 	"github.com/shaper/shaper/sinks"
 )
 
 const (
-	// keyMark stands for the key in a mold's subjects, headers and body.
+	// keyMark stands for the key in a messageMaker's subjects, headers and body.
 	keyMark = "%KEY%"
-	// filler is the value of any other placeholder. It is good as a cost, a priority and a token.
-	filler = "1"
+	// defaultValue is the value of any other placeholder. It is good as a cost, a priority and a token.
+	defaultValue = "1"
 	// largestBody is the most that a NATS server can be set to take.
 	largestBody = 64 << 20
 )
 
-// mold makes the messages of one route.
-type mold struct {
+// messageMaker makes up messages that have every value which one route's templates read.
+type messageMaker struct {
 	subjects []string
 	header   map[string]string
 	body     string
 	size     int // the body is padded to this
 
-	plain    *shaper.Message // has what is the same for every key
+	base     *shaper.Message // has the parts that are the same for every key
 	numbered []*shaper.Message
 	named    map[string]*shaper.Message
 }
 
-// newMolds works out from each route's templates what its messages must hold.
-func newMolds(routes []shaper.Route, given map[string]string) ([]*mold, error) {
-	var molds []*mold
+// newMessageMakers works out from each route's templates what its messages must hold.
+func newMessageMakers(routes []shaper.Route, given map[string]string) ([]*messageMaker, error) {
+	var makers []*messageMaker
 	unused := maps.Clone(given)
 	for _, route := range routes {
 		keys, others := placeholders(route)
 		values := map[string]string{}
 		for _, p := range others {
 			if !p.HasDefault {
-				values[fold(p.Name)] = filler
+				values[canonicalName(p.Name)] = defaultValue
 			}
 		}
 		for _, p := range keys {
-			values[fold(p.Name)] = keyMark
+			values[canonicalName(p.Name)] = keyMark
 		}
 		delete(values, "size")
 		for name, value := range given {
-			if name == "size" || slices.ContainsFunc(slices.Concat(keys, others), func(p template.Placeholder) bool { return fold(p.Name) == fold(name) }) {
-				values[fold(name)] = value
+			if name == "size" || slices.ContainsFunc(slices.Concat(keys, others), func(p template.Placeholder) bool { return canonicalName(p.Name) == canonicalName(name) }) {
+				values[canonicalName(name)] = value
 				delete(unused, name)
 			}
 		}
-		m, err := newMold(subjectsOf(route), values)
+		m, err := newMessageMaker(subjectsOf(route), values)
 		if err != nil {
 			return nil, err
 		}
-		molds = append(molds, m)
+		makers = append(makers, m)
 	}
 	if len(unused) > 0 {
 		return nil, fmt.Errorf("no template of these routes has {%s}", slices.Sorted(maps.Keys(unused))[0])
 	}
-	return molds, nil
+	return makers, nil
 }
 
-// fold gives one name to a header, whatever its letter case.
-func fold(name string) string {
+// canonicalName gives one name to a header, whatever its letter case.
+func canonicalName(name string) string {
 	if strings.HasPrefix(name, "header.") {
 		return strings.ToLower(name)
 	}
 	return name
 }
 
-// placeholders returns those of the route's keys, and those of its other templates.
+// placeholders returns the placeholders in the route's keys, and those in its other templates.
 func placeholders(route shaper.Route) (keys, others []template.Placeholder) {
 	// The file has been checked, and Simulate checks it again.
 	of := func(t *template.Template, err error) []template.Placeholder {
@@ -91,7 +92,7 @@ func placeholders(route shaper.Route) (keys, others []template.Placeholder) {
 	for _, l := range route.Limits {
 		keys, others = append(keys, in(l.Key)...), append(others, in(l.Cost)...)
 	}
-	switch sink := offline(route.Sink).(type) {
+	switch sink := offlineSink(route.Sink).(type) {
 	case subjectSink:
 		others = append(others, in(sink.subject)...)
 	case sinks.HTTP:
@@ -103,19 +104,24 @@ func placeholders(route shaper.Route) (keys, others []template.Placeholder) {
 	return keys, others
 }
 
-func newMold(subjects []string, values map[string]string) (*mold, error) {
-	m := &mold{header: map[string]string{}, named: map[string]*shaper.Message{}}
+func newMessageMaker(subjects []string, values map[string]string) (*messageMaker, error) {
+	m := &messageMaker{header: map[string]string{}, named: map[string]*shaper.Message{}}
 	body := object{}
 	// Sorted, so that a field inside another comes after it, and wins.
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		switch kind, path, _ := strings.Cut(name, "."); kind {
-		case "header":
-			m.header[path] = values[name]
-		case "json":
-			body.set(strings.Split(path, "."), values[name])
-		case "size":
+		switch {
+		case strings.HasPrefix(name, "header."):
+			m.header[strings.TrimPrefix(name, "header.")] = values[name]
+		case strings.HasPrefix(name, "json"):
+			path, err := jsonpath.Parse(strings.TrimPrefix(name, "json"))
+			if err != nil {
+				return nil, err
+			}
+			body.set(path.Names, values[name])
+		case name == "size":
 			var err error
-			if m.size, err = strconv.Atoi(values[name]); err != nil || m.size < 0 || m.size > largestBody {
+			m.size, err = strconv.Atoi(values[name])
+			if err != nil || m.size < 0 || m.size > largestBody {
 				return nil, fmt.Errorf("size must be a number of bytes, up to %d", largestBody)
 			}
 		}
@@ -125,7 +131,7 @@ func newMold(subjects []string, values map[string]string) (*mold, error) {
 	for _, pattern := range subjects {
 		m.subjects = append(m.subjects, fillSubject(pattern, values))
 	}
-	m.plain = m.cast("", 0)
+	m.base = m.build("", 0)
 	return m, err
 }
 
@@ -170,13 +176,13 @@ func fillSubject(pattern string, values map[string]string) string {
 		for onward && n < len(tokens) && !isWildcard(tokens[n-1]) {
 			n++
 		}
-		if filled[n] == "" || filled[n] == filler {
+		if filled[n] == "" || filled[n] == defaultValue {
 			filled[n] = values[name]
 		}
 	}
 	for i, token := range tokens {
 		if isWildcard(token) {
-			tokens[i] = cmp.Or(filled[i+1], filler)
+			tokens[i] = cmp.Or(filled[i+1], defaultValue)
 		}
 	}
 	return strings.Join(tokens, ".")
@@ -184,29 +190,29 @@ func fillSubject(pattern string, values map[string]string) string {
 
 func isWildcard(token string) bool { return token == "*" || token == ">" }
 
-// message returns the message of a key or, with none, of the key whose turn it is. Turns first come
-// in order. The same message is returned each time.
-func (m *mold) message(key string, turn int) *shaper.Message {
+// message returns the message for a named key or, if key is empty, for the numbered key of this turn. The
+// first use of each turn must come in order. A key gets the same *Message each time.
+func (m *messageMaker) message(key string, turn int) *shaper.Message {
 	if key != "" {
 		if m.named[key] == nil {
-			m.named[key] = m.cast(key, 0)
+			m.named[key] = m.build(key, 0)
 		}
 		return m.named[key]
 	}
 	if turn == len(m.numbered) {
-		m.numbered = append(m.numbered, m.cast("key"+strconv.Itoa(turn+1), turn))
+		m.numbered = append(m.numbered, m.build("key"+strconv.Itoa(turn+1), turn))
 	}
 	return m.numbered[turn]
 }
 
-// cast makes a key's message. Keys take turns at the route's subjects, which may be what they are.
-func (m *mold) cast(key string, turn int) *shaper.Message {
+// build makes a key's message. Successive keys get successive subjects of the route, since the key may be the subject.
+func (m *messageMaker) build(key string, turn int) *shaper.Message {
 	out := new(shaper.Message)
-	if m.plain != nil {
-		*out = *m.plain
+	if m.base != nil {
+		*out = *m.base
 	}
 	out.Subject = strings.ReplaceAll(m.subjects[turn%len(m.subjects)], keyMark, key)
-	if m.plain == nil || strings.Contains(m.body, keyMark) {
+	if m.base == nil || strings.Contains(m.body, keyMark) {
 		body := strings.ReplaceAll(m.body, keyMark, key)
 		out.Body = []byte(body + strings.Repeat(" ", max(m.size-len(body), 0)))
 	}

@@ -1,4 +1,7 @@
 // Package demo shows a real worker shaping traffic, with nothing installed.
+//
+// It uses only a temporary folder and free loopback ports, and removes all that it made. Start at Tour and
+// Watch; withSandbox sets up what both need.
 package demo
 
 import (
@@ -22,8 +25,8 @@ import (
 	"github.com/shaper/shaper/internal/timer"
 )
 
-// stage is a NATS server, a worker and an API, all on free loopback ports.
-type stage struct {
+// sandbox is a NATS server, a worker and an API, all on free loopback ports.
+type sandbox struct {
 	file      string
 	api       string
 	dashboard string
@@ -39,9 +42,8 @@ dead_letter = { max_age = "10m", max_bytes = "64MiB" }
 
 `
 
-// onStage runs play once a worker is running routes, in which $API stands for the address of api.
-// It leaves nothing behind.
-func onStage(ctx context.Context, routes string, api http.Handler, logTo io.Writer, play func(context.Context, stage) error) error {
+// withSandbox calls play once a worker is running. routes is the TOML of its routes, in which $API stands for // the address of api. It leaves nothing behind.
+func withSandbox(ctx context.Context, routes string, api http.Handler, logTo io.Writer, play func(context.Context, sandbox) error) error {
 	dir, err := os.MkdirTemp("", "shaper-demo-")
 	if err != nil {
 		return err
@@ -62,7 +64,7 @@ func onStage(ctx context.Context, routes string, api http.Handler, logTo io.Writ
 	defer apiServer.Close()
 	go func() { _ = apiServer.Serve(listener) }()
 
-	s := stage{file: filepath.Join(dir, "shaper.toml"), api: "http://" + listener.Addr().String()}
+	s := sandbox{file: filepath.Join(dir, "shaper.toml"), api: "http://" + listener.Addr().String()}
 	text := fmt.Sprintf(preamble, server.URL()) + strings.ReplaceAll(routes, "$API", s.api)
 	if err := os.WriteFile(s.file, []byte(text), 0o600); err != nil {
 		return err
