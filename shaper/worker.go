@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
 	"github.com/shaper/shaper/internal/logqueue"
@@ -247,6 +248,22 @@ func (w *Worker) Ready() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.ready()
+}
+
+// CutOff reports whether the worker cannot start, or renew its leases, because JetStream does not
+// answer. If that lasts while the connection is up, another server of the cluster may do better: see
+// [nats.Conn.ForceReconnect].
+func (w *Worker) CutOff() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	problem := w.problem
+	if w.site != nil {
+		if w.site.leases.Valid() {
+			return false
+		}
+		problem = w.site.leases.Problem()
+	}
+	return store.IsTransient(problem) || errors.Is(problem, context.DeadlineExceeded) || errors.Is(problem, jetstream.ErrNoStreamResponse)
 }
 
 func (w *Worker) ready() error {

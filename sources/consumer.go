@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -31,8 +33,7 @@ func (b *binding) consumerInfo(ctx context.Context, stream string) (*jetstream.C
 	return c.CachedInfo(), nil
 }
 
-// findConsumer returns the route's consumer. If its own is missing, it creates one that goes on from
-// the mark.
+// findConsumer returns the route's consumer. A missing consumer is created, unless it is the user's.
 func (b *binding) findConsumer(ctx context.Context, stream jetstream.Stream, from mark) (*jetstream.ConsumerInfo, error) {
 	name := stream.CachedInfo().Config.Name
 	info, err := b.consumerInfo(ctx, name)
@@ -50,26 +51,7 @@ func (b *binding) findConsumer(ctx context.Context, stream jetstream.Stream, fro
 	return info, checkConsumer(info.Config)
 }
 
-// checkConsumer refuses the settings under which waiting could lose a message or stall the route.
-func checkConsumer(cfg jetstream.ConsumerConfig) error {
-	var fault string
-	switch {
-	case cfg.AckPolicy != jetstream.AckExplicitPolicy:
-		fault = "does not use explicit acks, so a crash would lose messages"
-	case cfg.MaxDeliver > 0:
-		fault = "has max_deliver, so restarts would lose messages"
-	case len(cfg.BackOff) > 0:
-		fault = "has a backoff, so restarts would stall and reorder messages"
-	case cfg.HeadersOnly:
-		fault = "delivers headers only"
-	case len(cfg.PriorityGroups) > 0:
-		fault = "has priority groups"
-	default:
-		return nil
-	}
-	return setupf("consumer %s %s: change that, or remove `consumer` to give the route one of its own", cfg.Name, fault)
-}
-
+// createConsumer creates the route's own consumer, at the first message that from leaves unfinished.
 func (b *binding) createConsumer(ctx context.Context, stream jetstream.Stream, from mark) (*jetstream.ConsumerInfo, error) {
 	state := stream.CachedInfo()
 	cfg := jetstream.ConsumerConfig{
@@ -81,10 +63,10 @@ func (b *binding) createConsumer(ctx context.Context, stream jetstream.Stream, f
 		Metadata:       consumer.Metadata(b.env.Namespace, b.env.RouteID),
 	}
 	switch {
-	case from.isOf(state) && from.high <= state.State.LastSeq && state.Config.Retention != jetstream.WorkQueuePolicy:
+	case from.sameName(state) && state.Config.Retention != jetstream.WorkQueuePolicy && b.sequencesHold(ctx, stream, from):
 		cfg.DeliverPolicy, cfg.OptStartSeq = jetstream.DeliverByStartSequencePolicy, from.floor()+1
-	case from.names(state):
-		// Sequences have started again or gone back. The Reader skips what it knows by its time.
+	case from.sameName(state):
+		// The consumer starts at the first message, and the Reader skips those that the mark covers.
 	case b.source.Deliver == DeliverNew:
 		cfg.DeliverPolicy = jetstream.DeliverNewPolicy
 	case b.source.Deliver == "":
@@ -92,18 +74,70 @@ func (b *binding) createConsumer(ctx context.Context, stream jetstream.Stream, f
 			return nil, err
 		}
 	}
-	c, err := stream.CreateConsumer(ctx, cfg)
-	if store.HasCode(err, codeMaxAckPending) {
-		cfg.MaxAckPending = 0 // The server's default keeps within its limits.
-		c, err = stream.CreateConsumer(ctx, cfg)
-	}
-	if err != nil {
-		if info, missing := b.consumerInfo(ctx, state.Config.Name); missing == nil {
-			return info, nil // Another worker was first.
-		}
+	err := withinAckLimit(ctx, cfg, stream.CreateConsumer)
+	// The consumer may exist in spite of an error, if another worker was first.
+	info, infoErr := b.consumerInfo(ctx, state.Config.Name)
+	if err != nil && infoErr != nil {
 		return nil, fmt.Errorf("creating consumer %s of stream %s: %w", b.name, state.Config.Name, err)
 	}
-	return c.CachedInfo(), nil
+	return info, infoErr
+}
+
+// sequencesHold reports whether a mark's sequences can be trusted to say where a new consumer starts.
+// A stream that was recreated or restored has another time of creation. Its sequences are those of
+// the mark only if it starts with a message that the mark covers.
+func (b *binding) sequencesHold(ctx context.Context, stream jetstream.Stream, m mark) bool {
+	info := stream.CachedInfo()
+	restored := info.State.Msgs > 0 && m.covers(info.State.FirstSeq, info.State.FirstTime.UnixNano())
+	// A backup may end before the mark does, and only a direct read can show that it does not.
+	if !m.sameStream(info) && (!restored || !info.Config.AllowDirect) {
+		return false
+	}
+	return m.high <= info.State.LastSeq && !reusesSequence(ctx, stream, m, m.high)
+}
+
+// reusesSequence reports whether the stream has gone back, and has since stored a new message at or
+// before seq, which is at most m.high. The sign is a message that was stored after the mark's time.
+func reusesSequence(ctx context.Context, stream jetstream.Stream, m mark, seq uint64) bool {
+	info := stream.CachedInfo()
+	state, taken := info.State, time.Unix(0, m.time)
+	switch {
+	case state.Msgs == 0 || seq < state.FirstSeq || !state.LastTime.After(taken):
+		return false
+	case state.LastSeq <= seq || state.FirstTime.After(taken):
+		return true
+	case !info.Config.AllowDirect:
+		// Any other read comes back in base64. A large message would then pass max_payload, and a
+		// leaf node drops its link when that happens.
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	stored, err := stream.GetMsg(ctx, seq)
+	return err == nil && stored.Time.After(taken)
+}
+
+// withinAckLimit creates or updates a consumer. If the stream, the account or the server allows less
+// than cfg.MaxAckPending, it tries again with the limit that the refusal names.
+//
+// It does not return the state in the server's answer. After a restart or an election, that can be the
+// state from when the consumer's leader took over, with the old settings and none of the deliveries since.
+func withinAckLimit(ctx context.Context, cfg jetstream.ConsumerConfig,
+	write func(context.Context, jetstream.ConsumerConfig) (jetstream.Consumer, error),
+) error {
+	for {
+		_, err := write(ctx, cfg)
+		if !store.HasCode(err, codeMaxAckPending) {
+			return err
+		}
+		// If the text does not end in a number, the limit is 0, which asks for the server's default.
+		text := err.Error()
+		limit, _ := strconv.Atoi(text[strings.LastIndexByte(text, ' ')+1:])
+		if limit == cfg.MaxAckPending {
+			return err
+		}
+		cfg.MaxAckPending = limit
+	}
 }
 
 // replaceConsumer makes the route's consumer anew, since where a consumer starts cannot be changed.
@@ -112,7 +146,8 @@ func (b *binding) replaceConsumer(ctx context.Context, stream jetstream.Stream, 
 	interest := stream.CachedInfo().Config.Retention == jetstream.InterestPolicy
 	if interest {
 		// The stream would discard the backlog in the moment that it has no consumer.
-		cfg := jetstream.ConsumerConfig{Durable: keeper, FilterSubjects: b.subjects, InactiveThreshold: 24 * time.Hour}
+		expiry := atMost(24*time.Hour, stream.CachedInfo().Config.ConsumerLimits.InactiveThreshold)
+		cfg := jetstream.ConsumerConfig{Durable: keeper, FilterSubjects: b.subjects, InactiveThreshold: expiry}
 		if _, err := stream.CreateOrUpdateConsumer(ctx, cfg); err != nil {
 			return nil, fmt.Errorf("creating consumer %s: %w", keeper, err)
 		}
@@ -127,18 +162,21 @@ func (b *binding) replaceConsumer(ctx context.Context, stream jetstream.Stream, 
 	return info, err
 }
 
+// update changes the consumer's settings, and returns its state after the change.
 func (b *binding) update(ctx context.Context, stream string, cfg jetstream.ConsumerConfig) (*jetstream.ConsumerInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	c, err := b.space.JS.UpdateConsumer(ctx, stream, cfg)
+	err := withinAckLimit(ctx, cfg, func(ctx context.Context, cfg jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+		return b.space.JS.UpdateConsumer(ctx, stream, cfg)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("updating consumer %s of stream %s: %w", b.name, stream, err)
 	}
-	return c.CachedInfo(), nil
+	return b.consumerInfo(ctx, stream)
 }
 
-// wanted returns the subjects that the route's own consumer should have.
-func (b *binding) wanted() []string {
+// wantedSubjects returns the subjects that the route's own consumer should have.
+func (b *binding) wantedSubjects() []string {
 	if len(b.subjects) == 0 {
 		return []string{">"}
 	}
@@ -148,11 +186,12 @@ func (b *binding) wanted() []string {
 // setSubjects gives the route's own consumer its present subjects, and keeps its place in the
 // stream. It also returns how many waiting messages the route no longer matches.
 func (b *binding) setSubjects(ctx context.Context, info *jetstream.ConsumerInfo) (*jetstream.ConsumerInfo, int64, error) {
-	have, want := subject.Reduce(consumer.Subjects(info.Config)), b.wanted()
+	have, want := subject.Reduce(consumer.Subjects(info.Config)), b.wantedSubjects()
 	if b.bound() || slices.Equal(have, want) {
 		return info, 0, nil
 	}
-	// By way of both sets, so that the second step only takes away, and what it takes can be counted.
+	// The consumer first gets the old and the new subjects together. The second update then only
+	// removes subjects, so the fall in waiting messages is the number that the route gives up.
 	cfg := info.Config
 	cfg.FilterSubject, cfg.FilterSubjects = "", subject.Reduce(slices.Concat(have, want))
 	both, err := b.update(ctx, info.Stream, cfg)
@@ -172,7 +211,7 @@ func (b *binding) setSubjects(ctx context.Context, info *jetstream.ConsumerInfo)
 }
 
 // savedAckWait is the metadata that holds a consumer's ack wait while it is lowered, so that the
-// next Reader can put it back if this one dies.
+// next Reader can restore the ack wait after a crash.
 const savedAckWait = "shaper.ack_wait"
 
 // restoreAckWait gives the consumer the ack wait that it should have.

@@ -3,6 +3,7 @@ package sources
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -14,17 +15,16 @@ import (
 
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/subject"
+	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/shaper"
 )
 
 const (
 	// mergeBuffer is how far the connection may run ahead of a source with several subjects.
 	mergeBuffer = 1 << 17
-	// minSize is the least that a message counts for, since an empty one takes memory too.
-	minSize = 64
-	// minFlowing is the least that may gather between two Reads. The worker knows the lines and so
-	// drops more fairly, and a small MaxBytes must not get ahead of it.
-	minFlowing = 8 << 20
+	// minQueueBytes is the least that may queue between two Reads, however small MaxBytes is. Dropping
+	// is better left to the worker, which knows the lines and drops from the longest.
+	minQueueBytes = 32 << 20
 )
 
 // Core subscribes to subjects. Its messages wait in memory and are never answered.
@@ -32,7 +32,7 @@ const (
 // A subject that starts with a wildcard leaves out NATS's and shaper's own traffic.
 type Core struct {
 	Subjects []string
-	// MaxBytes bounds the messages that wait.
+	// MaxBytes bounds the memory that waiting messages take, as [message.Footprint] estimates it.
 	MaxBytes int64
 }
 
@@ -51,9 +51,9 @@ func (s Core) Prepare(ctx context.Context, env shaper.Env) error {
 func (s Core) Open(ctx context.Context, env shaper.Env, _ []byte) (shaper.Reader, error) {
 	r := &coreReader{queue: queue{epoch: time.Now(), ready: newSignal()}, conn: env.Conn, limit: s.MemoryLimit()}
 	patterns := subject.Reduce(s.Subjects)
-	if slices.ContainsFunc(patterns, startsWild) {
+	if slices.ContainsFunc(patterns, startsWithWildcard) {
 		r.reserved = reservedPrefixes(env)
-		r.named = slices.DeleteFunc(slices.Clone(s.Subjects), startsWild)
+		r.named = slices.DeleteFunc(slices.Clone(s.Subjects), startsWithWildcard)
 	}
 	group := consumer.Name(env.Namespace, env.RouteID)
 	subscribe := func(pattern string) (*nats.Subscription, error) {
@@ -61,6 +61,8 @@ func (s Core) Open(ctx context.Context, env shaper.Env, _ []byte) (shaper.Reader
 		if err != nil {
 			return nil, err
 		}
+		r.receiving.Add(1)
+		sub.SetClosedHandler(func(string) { r.receiveLast() })
 		return sub, sub.SetPendingLimits(-1, -1)
 	}
 	if len(patterns) > 1 {
@@ -76,12 +78,14 @@ func (s Core) Open(ctx context.Context, env shaper.Env, _ []byte) (shaper.Reader
 	}
 	r.dropped = make([]int, len(r.subs))
 	if r.merged != nil {
-		r.merging.Go(func() {
+		r.receiving.Add(1)
+		go func() {
 			for m := <-r.merged; m != nil; m = <-r.merged {
 				r.receive(m)
 			}
-			r.takeIn(r.group) // The last group may have counted on the nil.
-		})
+			r.following = 0 // It has counted the nil.
+			r.receiveLast()
+		}()
 	}
 	return r, nil
 }
@@ -107,7 +111,10 @@ func (s Core) subscribe(ctx context.Context, nc *nats.Conn, one func(string) (*n
 		if err != nil {
 			err = fmt.Errorf("subscribing to %s: %w", pattern, err)
 		} else if nc.LastError() != before { //nolint:errorlint // An earlier refusal may have been mended.
-			err = denial(nc, pattern+`"`)
+			err = denial(nc, pattern)
+			if errors.Is(nc.LastError(), nats.ErrMaxSubscriptionsExceeded) {
+				err = setupf("NATS allows this connection no more subscriptions: raise max_subscriptions for the server, account or user")
+			}
 		}
 		if err != nil {
 			unsubscribe(subs...)
@@ -123,39 +130,54 @@ func unsubscribe(subs ...*nats.Subscription) {
 	}
 }
 
+// coreReader is an open Core source.
 type coreReader struct {
 	queue
 
-	conn     *nats.Conn
-	limit    int64
-	reserved []string // prefixes that a leading wildcard does not match
-	named    []string // subjects that match even so
-	subs     []*nats.Subscription
-	merged   chan *nats.Msg // nil for one subject; a nil message ends it
-	merging  sync.WaitGroup
-	stop     sync.Once
-	stopping sync.WaitGroup
+	conn      *nats.Conn
+	limit     int64
+	reserved  []string // prefixes that a leading wildcard does not match
+	named     []string // subjects that match even so
+	subs      []*nats.Subscription
+	merged    chan *nats.Msg // nil for one subject; a nil message ends it
+	receiving sync.WaitGroup // until receiveLast has run
+	stop      sync.Once
+	stopping  sync.WaitGroup
 
 	// Only receive uses these.
 	group     []*nats.Msg
-	groupSize int
+	following int // how many more messages the client library is known to hold
 
 	sequence uint64
 	lost     int64
 	dropped  []int // by the client library, for each of subs
 }
 
-// receive gathers the messages that the client library already has, so that they share one reading of
-// the clock and one turn at the mutex.
+// receive collects the messages that the client library already holds into a group, so that they
+// share one reading of the clock and one turn at the mutex.
 func (r *coreReader) receive(m *nats.Msg) {
-	if len(r.group) == 0 {
-		r.groupSize = min(r.behind(m)+1, readAtOnce)
+	if r.following > 0 {
+		r.following--
 	}
-	if r.group = append(r.group, m); len(r.group) == r.groupSize {
-		r.takeIn(r.group)
+	if len(r.group) == 0 {
+		r.following = max(r.following, r.behind(m))
+	}
+	r.group = append(r.group, m)
+	if r.following == 0 || len(r.group) == readAtOnce {
+		r.enqueue(r.group)
 		clear(r.group)
 		r.group = r.group[:0]
 	}
+}
+
+// receiveLast follows the last call of receive. If the subscription was closed in the middle of a
+// group, it keeps the group, and counts the messages that the client library threw away.
+func (r *coreReader) receiveLast() {
+	defer r.receiving.Done()
+	r.enqueue(r.group)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.lost += int64(r.following)
 }
 
 // behind returns how many messages are sure to follow m without a wait.
@@ -167,7 +189,7 @@ func (r *coreReader) behind(m *nats.Msg) int {
 	return max(withThis-1, 0)
 }
 
-func (r *coreReader) takeIn(msgs []*nats.Msg) {
+func (r *coreReader) enqueue(msgs []*nats.Msg) {
 	now := time.Since(r.epoch) // on the monotonic clock, which never steps
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -175,13 +197,13 @@ func (r *coreReader) takeIn(msgs []*nats.Msg) {
 		if r.reserved != nil && r.isReserved(m) {
 			continue
 		}
-		size := max(m.Size(), minSize)
-		if total := r.size + int64(size); total > r.limit && len(r.waiting) > 0 && (!r.started || total > minFlowing) {
+		size := message.Footprint(m.Size(), len(m.Header))
+		if total := r.size + size; total > r.limit && len(r.waiting) > 0 && (!r.started || total > minQueueBytes) {
 			r.lost++
 			continue
 		}
 		r.sequence++
-		r.push(m, now, r.sequence, size)
+		r.pushLocked(m, now, r.sequence, int(size))
 	}
 }
 
@@ -202,7 +224,7 @@ func (r *coreReader) State() shaper.SourceState {
 	state := shaper.SourceState{Problem: connectionProblem(r.conn)}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	state.Pending, state.Lost = r.unread(), r.lost
+	state.Pending, state.Lost = r.unreadLocked(), r.lost
 	for i, sub := range r.subs {
 		if n, err := sub.Dropped(); err == nil {
 			r.dropped[i] = n
@@ -216,7 +238,7 @@ func (r *coreReader) Stop() { r.stop.Do(func() { r.stopping.Go(r.drain) }) }
 
 // drain ends the subscriptions, and takes in what the server had sent until then.
 func (r *coreReader) drain() {
-	r.State() // The counts of drops go with the subscriptions.
+	r.State() // This saves the counts of drops, which a closed subscription no longer reports.
 	for _, sub := range r.subs {
 		_ = sub.Drain() // It fails only if the subscription has already ended.
 	}
@@ -231,11 +253,11 @@ func (r *coreReader) drain() {
 	unsubscribe(r.subs...)
 	if r.merged != nil {
 		r.merged <- nil
-		r.merging.Wait()
 	}
+	r.receiving.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.finish(io.EOF)
+	r.endLocked(io.EOF)
 }
 
 func (r *coreReader) Close(ctx context.Context) error {

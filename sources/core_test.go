@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/shaper"
 )
 
@@ -61,7 +62,7 @@ func TestCoreHandoverDoublesNothing(t *testing.T) {
 func TestCoreBufferIsBounded(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	p := &tap{Reader: must(Core{Subjects: []string{"a"}, MaxBytes: 1000}.Open(t.Context(), r.env, nil)), t: t}
+	p := &tap{Reader: must(Core{Subjects: []string{"a"}, MaxBytes: 10 * message.Footprint(100, 0)}.Open(t.Context(), r.env, nil)), t: t}
 	for range 25 {
 		check(r.nc.Publish("a", make([]byte, 99)))
 	}
@@ -69,6 +70,23 @@ func TestCoreBufferIsBounded(t *testing.T) {
 	p.take(10)
 	r.send(100, "a")
 	p.expect(run(1, 100)...)
+}
+
+func TestCoreAccountsForAllThatArrivedBeforeItsSubscriptionClosed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	p := r.open(Core{Subjects: []string{"a"}}, nil)
+	core := p.Reader.(*coreReader)
+	sub := core.subs[0]
+	// The state of receive when it has had 3 messages, and knows of 7 more.
+	core.mu.Lock()
+	core.group, core.following = []*nats.Msg{{Data: []byte("1")}, {Data: []byte("2")}, {Data: []byte("3")}}, 7
+	core.mu.Unlock()
+	check(sub.Unsubscribe())
+	p.Stop()
+	equal(t, "the end", p.end(), io.EOF)
+	p.expect(1, 2, 3)
+	equal(t, "lost", p.State().Lost, 7)
 }
 
 func TestPendingCountsAllThatReadHasNotReturned(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 // JetStream error codes that the client library has no name for.
 const (
+	codeMaxStreams          = 10027
 	codeSubjectsTaken       = 10065
 	codeWorkQueueUnfiltered = 10099
 	codeWorkQueueOverlap    = 10100
@@ -24,6 +25,7 @@ const (
 
 const noJetStream = `this NATS server or account has no JetStream: enable it, check js_domain, or set the source's type to "core"`
 
+// errMissing starts the sentence about a stream or consumer that does not exist.
 var errMissing = errors.New("there is no")
 
 func setupf(format string, args ...any) error {
@@ -37,6 +39,8 @@ func explain(nc *nats.Conn, err error) error {
 		return setupf(noJetStream)
 	case store.HasCode(err, jetstream.JSErrCodeMaximumConsumersLimit):
 		return setupf("the stream or account allows no more consumers: raise its limit, or free one with `shaper route delete`")
+	case store.HasCode(err, codeMaxStreams):
+		return setupf("the account allows no more streams: raise its max_streams, or name an existing stream as `stream`")
 	case store.HasCode(err, codeWorkQueueUnfiltered, codeWorkQueueOverlap):
 		return setupf("a work-queue stream gives a subject to one consumer only, and another has these: " +
 			"change `subjects`, bind to it with `consumer`, or set `id` to a renamed route's old name")
@@ -56,13 +60,10 @@ func explain(nc *nats.Conn, err error) error {
 // denial returns a SetupError if the connection's last error is the server's refusal of a subject
 // that starts with one of the prefixes.
 func denial(nc *nats.Conn, prefixes ...string) error {
-	last := nc.LastError()
-	if !errors.Is(last, nats.ErrPermissionViolation) {
-		return nil
-	}
+	last := store.LastDenial(nc)
 	for _, prefix := range prefixes {
-		if strings.Contains(last.Error(), `to "`+prefix) {
-			return &shaper.SetupError{Err: store.ExplainDenial(nc, last)}
+		if last != nil && strings.HasPrefix(last.Subject, prefix) {
+			return &shaper.SetupError{Err: last}
 		}
 	}
 	return nil

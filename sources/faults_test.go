@@ -12,6 +12,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/testkit"
 	"github.com/shaper/shaper/shaper"
 )
 
@@ -26,13 +28,14 @@ func TestCutConnection(t *testing.T) {
 
 	// Deliveries are lost, and then acks.
 	natstest.Until(t, "a pull", func() bool { return r.info(ownConsumer).NumWaiting > 0 })
-	wire.deaf.Store(true)
+	wire.Lose(testkit.ToClient)
 	r.publish("jobs.a", 3)
-	wire.mute.Store(true)
+	wire.Lose(testkit.Both)
 	sent := r.env.Conn.Stats().OutMsgs
 	p.Ack([]uint64{1, 3})
 	natstest.Until(t, "the acks to be written", func() bool { return r.env.Conn.Stats().OutMsgs >= sent+2 })
-	wire.cut()
+	wire.Cut()
+	wire.Mend()
 	p.Ack([]uint64{4})
 	r.publish("jobs.a", 2)
 
@@ -103,6 +106,23 @@ func (r *rig) backup(folder string) (restore func()) {
 	}
 }
 
+// After a restart, the server answers the first update of a consumer with its state at the restart.
+func TestTakeoverAfterAServerRestart(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.stream(jetstream.StreamConfig{})
+	check(jobs.Prepare(t.Context(), r.env))
+	r.backup("obs") // which restarts the server
+	r.publish("jobs.a", 5)
+	r.open(jobs, nil).expect(run(1, 5)...)
+	r.crash()
+	r.publish("jobs.a", 1)
+	p := r.open(jobs, nil)
+	p.expectFirst(run(1, 5)...)
+	p.expect(6)
+	equal(t, "ack wait", r.info(ownConsumer).Config.AckWait, time.Hour)
+}
+
 func TestServerForgetsAcks(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -140,6 +160,64 @@ func TestSequencesGoBack(t *testing.T) {
 			equal(t, "sequence", r.open(jobs, p.close()).expect(11, 12)[0], 4)
 		})
 	}
+}
+
+// The server goes back, and publishers pass the old last sequence before the Reader can look.
+func TestReusedSequencesAreAllRead(t *testing.T) {
+	t.Parallel()
+	for name, folder := range map[string]string{"with the consumer": "", "under the consumer": "msgs"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			r.stream(jetstream.StreamConfig{AllowDirect: folder != ""})
+			check(jobs.Prepare(t.Context(), r.env))
+			r.publish("jobs.a", 3)
+			restore := r.backup(folder)
+			direct := r.env
+			wire := r.proxy()
+			r.publish("jobs.a", 7)
+			p := r.open(jobs, nil)
+			p.Ack(p.expect(run(1, 10)...)[:8])
+			r.awaitUnacked(2)
+
+			wire.Refuse()
+			wire.Cut()
+			proxied := r.env
+			r.env = direct
+			restore()
+			r.env = proxied
+			r.publish("jobs.a", 20)
+			p.Ack([]uint64{9}) // This sequence is now a new message's.
+			wire.Mend()
+			equal(t, "replaced", errors.Is(p.end(), errStreamReplaced), true)
+			equal(t, "extra messages", len(p.unread), 0)
+			r.open(jobs, p.close()).expect(run(11, 30)...)
+		})
+	}
+}
+
+func TestExpiredConsumerOfAnInterestStream(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	stream := r.stream(jetstream.StreamConfig{
+		Retention: jetstream.InterestPolicy, ConsumerLimits: jetstream.StreamConsumerLimits{InactiveThreshold: time.Hour},
+	})
+	p := r.open(jobs, nil)
+	equal(t, "warnings", r.logs.FilterMessageSnippet("inactive_threshold").Len(), 1)
+	p.SetWindow(10)
+	r.publish("jobs.a", 30)
+	p.Ack(p.expect(run(1, 10)...)[:4])
+	mark := p.close()
+	check(stream.DeleteConsumer(t.Context(), ownConsumer)) // as the server does when the time has passed
+	r.publish("jobs.a", 5)
+	natstest.Until(t, "an empty stream", func() bool { return must(stream.Info(t.Context())).State.Msgs == 0 })
+
+	p = r.open(jobs, mark)
+	equal(t, "lost", p.State().Lost, 31)
+	r.publish("jobs.a", 1)
+	p.expect(36)
+	equal(t, "lost, once it runs", p.State().Lost, 31)
+	equal(t, "lost at the next start", r.open(jobs, p.close()).State().Lost, 0)
 }
 
 func TestDeletedConsumer(t *testing.T) {
@@ -226,6 +304,9 @@ func TestDeletedStreamIsCreatedAgain(t *testing.T) {
 	r.open(source, p.close()).expect(3)
 }
 
+// codeOtherStream is the refusal of a message that expects another stream.
+const codeOtherStream = 10060
+
 func TestLeaderChanges(t *testing.T) {
 	t.Parallel()
 	r := rigOn(t, natstest.StartCluster(t)[0])
@@ -235,6 +316,11 @@ func TestLeaderChanges(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
 		return source.Prepare(ctx, r.env) == nil
+	})
+	// The stream's leader has subscribed to jobs.>, but this client's server may not have heard yet.
+	natstest.Until(t, "the stream to take messages", func() bool {
+		_, err := r.js.Publish(t.Context(), "jobs.a", nil, jetstream.WithExpectStream("ANOTHER"), jetstream.WithRetryAttempts(0))
+		return store.HasCode(err, codeOtherStream)
 	})
 	p := r.open(source, nil)
 	p.SetWindow(200)

@@ -1,4 +1,3 @@
-// Package sources has the sources that take a route's messages from NATS.
 package sources
 
 import (

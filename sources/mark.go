@@ -13,8 +13,8 @@ import (
 
 const (
 	markVersion = 1
-	// maxSpans bounds the size of a mark. One that would need more ends before the first left out.
-	// It covers a full default window in which every other message is finished, as under overflow.
+	// maxSpans bounds the size of a mark. A mark with more spans is cut short, and so claims less.
+	// The bound fits a full default window in which every other message is finished, as under overflow.
 	maxSpans = 2 * defaultWindow
 )
 
@@ -29,7 +29,7 @@ type mark struct {
 	stream          uint64 // a checksum of its name
 	streamCreated   int64
 	consumerCreated int64
-	delivery        uint64 // the last that the Reader had received
+	delivery        uint64 // the number of the last delivery that the Reader had received
 	high            uint64
 	time            int64
 	open            []span // in order
@@ -37,14 +37,14 @@ type mark struct {
 
 func checksum(name string) uint64 { return uint64(crc32.ChecksumIEEE([]byte(name))) }
 
-// names reports whether the mark is of a stream with this name, which may have been recreated since.
-func (m mark) names(info *jetstream.StreamInfo) bool {
+// sameName reports whether the mark is of a stream with this name, which may have been recreated since.
+func (m mark) sameName(info *jetstream.StreamInfo) bool {
 	return m.streamCreated != 0 && m.stream == checksum(info.Config.Name)
 }
 
-// isOf reports whether the mark is of this very stream.
-func (m mark) isOf(info *jetstream.StreamInfo) bool {
-	return m.names(info) && m.streamCreated == info.Created.UnixNano()
+// sameStream is sameName for a stream that has not been recreated or restored from a backup.
+func (m mark) sameStream(info *jetstream.StreamInfo) bool {
+	return m.sameName(info) && m.streamCreated == info.Created.UnixNano()
 }
 
 // floor is the sequence up to which everything is finished.

@@ -46,6 +46,52 @@ func TestPrepareRefusesWhatCannotWork(t *testing.T) {
 	r.refused(jobs, "no JetStream")
 }
 
+func TestSubjectsThatAStreamNeverStoresAreRefused(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.stream(jetstream.StreamConfig{SubjectTransform: &jetstream.SubjectTransformConfig{Source: "jobs.in.*", Destination: "out.{{wildcard(1)}}"}})
+	must(r.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "COPY", Mirror: &jetstream.StreamSource{Name: "JOBS", FilterSubject: "out.a"}}))
+	must(r.js.CreateStream(t.Context(), jetstream.StreamConfig{
+		Name: "ALL", Subjects: []string{"in.>"}, SubjectTransform: &jetstream.SubjectTransformConfig{Source: "in.>", Destination: "stored.>"},
+	}))
+	r.refused(on("in.a"), "subject_transform", "stored.>")
+	r.refused(on("jobs.in.a"), "subject_transform", "out.>")
+	r.refused(JetStream{Stream: "COPY", Subjects: []string{"out.b"}}, "only out.a")
+
+	r.publish("jobs.in.a", 1)
+	r.open(JetStream{Stream: "JOBS", Subjects: []string{"out.a", "jobs.other"}}, nil).expect(1)
+	r.open(JetStream{Stream: "COPY", Subjects: []string{"out.*"}}, nil).expect(1)
+}
+
+func TestSurprisingSettingsAreNamed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	stream := r.stream(jetstream.StreamConfig{AllowMsgCounter: true})
+	must(stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{
+		Durable: "theirs", FilterSubject: "jobs.b", ReplayPolicy: jetstream.ReplayOriginalPolicy, InactiveThreshold: time.Hour,
+	}))
+	cfg := stream.CachedInfo().Config
+	cfg.Sealed = true
+	must(r.js.UpdateStream(t.Context(), cfg))
+	for range 2 {
+		check(JetStream{Subjects: []string{"jobs.a"}, Consumer: "theirs"}.Prepare(t.Context(), r.env))
+	}
+	for _, word := range []string{"sealed", "counters", "replay_policy", "inactive_threshold", "consumer's filter"} {
+		equal(t, word, r.logs.FilterMessageSnippet(word).Len(), 1)
+	}
+}
+
+func TestConsumerKeepsToTheServersLimits(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(o *server.Options) {
+		o.JetStreamLimits = server.JSLimitOpts{MaxAckPending: 3000, MaxRequestBatch: 7}
+	})
+	r.stream(jetstream.StreamConfig{})
+	r.publish("jobs.a", 20)
+	r.open(jobs, nil).expect(run(1, 20)...)
+	equal(t, "max_ack_pending", r.info(ownConsumer).Config.MaxAckPending, 3000)
+}
+
 func TestPrepareRefusesUnsafeConsumers(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

@@ -11,24 +11,24 @@ import (
 
 const (
 	pullMessages = 4096
-	pullBytes    = 2 << 20
-	// A pull for many messages lapses well before the route's lease can, and a long one asks for only
-	// one. So a worker that freezes can swallow at most one message of its successor's.
+	// A pull for many messages expires well before the route's lease can, and a pull that waits longer
+	// asks for one message. So a frozen worker can take at most one message from its successor.
 	busyExpiry = time.Second
 	idleExpiry = 30 * time.Second
 	// pullGrace is how late the end of a pull may be before it counts as lost.
 	pullGrace = 3 * time.Second
 )
 
-// pull is the one request for messages that a Reader has out. The window keeps the worker busy for
-// the round trip between two of them.
+// pull is a request for messages. A Reader has one out at a time, and the messages in its window keep
+// the worker busy during the round trip between two pulls.
 type pull struct {
 	reply    string
 	number   int
 	left     int // messages that may still come
 	bytes    int // likewise; 0 if there is no bound
+	expected int // the bytes that it was likely to bring, when it was sent
 	received int
-	single   bool
+	single   bool // it asks for one message of any size
 	deadline time.Time
 }
 
@@ -38,7 +38,7 @@ func (p *pull) count(size int) {
 	p.received++
 	p.left--
 	if p.bytes == size {
-		p.left = 0 // The server ends a pull that it fills exactly without a word.
+		p.left = 0 // The server sends no status for a pull whose bytes it has filled exactly.
 	}
 	p.bytes -= size
 }
@@ -48,7 +48,7 @@ func (p *pull) answer(m *nats.Msg) (problem string) {
 	status, text := m.Header.Get("Status"), m.Header.Get("Description")
 	switch {
 	case status == "408", strings.Contains(text, "Exceeds MaxBytes"), text == "Batch Completed":
-		// In a cluster this can overtake deliveries, so only what was never sent is written off.
+		// In a cluster the status can overtake deliveries, so only what was never sent is written off.
 		if unsent, _ := strconv.Atoi(m.Header.Get("Nats-Pending-Messages")); m.Subject == p.reply {
 			p.left -= unsent
 		}
@@ -60,27 +60,47 @@ func (p *pull) answer(m *nats.Msg) (problem string) {
 	}
 }
 
-// nextPull needs mu. It starts a pull for up to the given room, and returns the function that
-// sends it, to be called without mu.
+// nextPullLocked starts a pull for at most so many messages and bytes. It returns the function that
+// sends the pull, which is called without mu.
 //
 // After a pull that brought nothing, the route is idle or its next message is too large. Either way
-// the next asks for one message of any size, and waits for as long as patience.
-func (r *streamReader) nextPull(messages, bytes int, patience time.Duration) func() error {
+// the next pull asks for one message of any size, and only that pull lasts for all of wait.
+func (r *streamReader) nextPullLocked(messages, bytes int, wait time.Duration) func() error {
 	p := pull{number: r.pull.number + 1, single: r.pull.received == 0, left: 1}
-	expiry := patience
+	expiry := wait
 	if !p.single {
 		p.left = atMost(min(messages, pullMessages), r.config.MaxRequestBatch)
-		p.bytes = atMost(min(bytes, pullBytes), r.config.MaxRequestMaxBytes)
-		expiry = min(patience, busyExpiry)
+		p.bytes = atMost(min(bytes, r.reportMemoryLocked()), r.config.MaxRequestMaxBytes)
+		likely := int64(p.left)
+		if r.staged == nil {
+			likely = min(likely, r.losses.pending)
+		}
+		p.expected = int(min(int64(p.bytes), likely*int64(r.lastSize)))
+		expiry = min(wait, busyExpiry)
 	}
 	expiry = atMost(expiry, r.config.MaxRequestExpires)
 	p.reply = strings.TrimSuffix(r.sub.Subject, "*") + strconv.Itoa(p.number)
 	p.deadline = time.Now().Add(expiry + pullGrace)
 	r.pull = p
+	r.reportMemoryLocked()
 	return func() error {
 		body := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, p.left, p.bytes, expiry)
 		return r.conn.PublishRequest(r.pullSubject(), p.reply, body)
 	}
+}
+
+// reportMemoryLocked tells the worker's pool what the Reader uses, and updates windowBytes. It returns
+// the most bytes that a pull may ask for.
+func (r *streamReader) reportMemoryLocked() (pullBytes int) {
+	now := usage{held: r.tracker.bytes}
+	if !r.pull.done() {
+		now.inTransit = r.pull.expected
+	}
+	window, pullBytes := r.memory.report(now)
+	if r.pull.done() {
+		r.windowBytes = window // It stays as it is during a pull, which was sized to fit it.
+	}
+	return pullBytes
 }
 
 func (r *streamReader) pullSubject() string {
@@ -99,7 +119,7 @@ func (r *streamReader) listen(last uint64) error {
 	if r.end == nil {
 		old, r.sub = r.sub, sub
 	}
-	r.pull, r.delivery, r.doubt = pull{}, last, false
+	r.pull, r.delivery, r.outOfStep = pull{}, last, false
 	r.mu.Unlock()
 	unsubscribe(old)
 	return err

@@ -11,32 +11,33 @@ import (
 )
 
 const (
-	// keepCapacity is the most messages that an empty buffer keeps room for. A burst's is given back.
+	// keepCapacity is the most messages that an empty buffer keeps room for, so that the memory
+	// of a burst is freed.
 	keepCapacity = 16384
 	// readAtOnce keeps what Read returns within the processor's cache.
 	readAtOnce = 256
 )
 
-// queue carries messages from a subscription to Read, with one wake-up for as many as have
-// gathered. Its mutex also guards the Reader that it is part of.
+// queue carries messages from a subscription to Read. Read is woken once for all the messages that
+// came while it was away. The mutex also guards the Reader that embeds the queue.
 type queue struct {
-	epoch time.Time // that arrivals count from
+	epoch time.Time // a queuedMessage's published counts from here
 
 	mu      sync.Mutex
-	waiting []arrival
+	waiting []queuedMessage
 	size    int64 // of waiting, in bytes
 	end     error // what Read returns once nothing waits
-	started bool
-	// Read takes all that is waiting, and has returned the first handed of them.
-	taken  []arrival
+	started bool  // Read has been called
+	// Read moves all of waiting to taken, and returns it in parts. taken[:handed] has been returned.
+	taken  []queuedMessage
 	handed int
 
 	ready signal
 }
 
-// arrival is half the size of a Message, which counts when thousands wait. It does not point to its
-// nats.Msg, which would keep alive all that came after it.
-type arrival struct {
+// queuedMessage is half the size of a Message, which counts when thousands wait. It does not point to its
+// nats.Msg, which is linked to later messages and would keep them all in memory.
+type queuedMessage struct {
 	subject   string
 	header    nats.Header
 	body      []byte
@@ -44,20 +45,18 @@ type arrival struct {
 	sequence  uint64
 }
 
-// push needs mu.
-func (q *queue) push(m *nats.Msg, published time.Duration, sequence uint64, size int) {
-	q.waiting = append(q.waiting, arrival{m.Subject, m.Header, m.Data, published, sequence})
+func (q *queue) pushLocked(m *nats.Msg, published time.Duration, sequence uint64, size int) {
+	q.waiting = append(q.waiting, queuedMessage{m.Subject, m.Header, m.Data, published, sequence})
 	q.size += int64(size)
 	if len(q.waiting) == 1 {
 		q.ready.raise()
 	}
 }
 
-// unread needs mu.
-func (q *queue) unread() int64 { return int64(len(q.waiting) + len(q.taken) - q.handed) }
+func (q *queue) unreadLocked() int64 { return int64(len(q.waiting) + len(q.taken) - q.handed) }
 
-// finish needs mu. The first error stands.
-func (q *queue) finish(err error) {
+// endLocked makes Read return err once the queue is empty. The first error stands.
+func (q *queue) endLocked(err error) {
 	if q.end == nil {
 		q.end = err
 	}
@@ -73,7 +72,8 @@ func (q *queue) Read(ctx context.Context, buf []shaper.Message) ([]shaper.Messag
 				Subject: a.subject, Header: a.header, Body: a.body, Published: q.epoch.Add(a.published), Sequence: a.sequence,
 			})
 		}
-		if clear(next); len(next) > 0 || first {
+		clear(next)
+		if len(next) > 0 || first {
 			return buf, nil
 		}
 		if end != nil {
@@ -87,8 +87,8 @@ func (q *queue) Read(ctx context.Context, buf []shaper.Message) ([]shaper.Messag
 	}
 }
 
-// next returns the arrivals for one Read: all that there are, for the first.
-func (q *queue) next() (next []arrival, first bool, end error) {
+// next returns the messages for one Read. The first Read gets all that are queued.
+func (q *queue) next() (next []queuedMessage, first bool, end error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.handed == len(q.taken) {
@@ -97,7 +97,8 @@ func (q *queue) next() (next []arrival, first bool, end error) {
 		}
 		q.taken, q.waiting, q.handed, q.size = q.waiting, q.taken[:0], 0, 0
 	}
-	if next, first = q.taken[q.handed:], !q.started; !first {
+	next, first = q.taken[q.handed:], !q.started
+	if !first {
 		next = next[:min(len(next), readAtOnce)]
 	}
 	q.handed, q.started = q.handed+len(next), true

@@ -18,10 +18,9 @@ import (
 
 const (
 	defaultWindow = 4096
-	windowBytes   = 32 << 20
-	// Acks go out when ackGroup have gathered, or ackDelay after the first.
-	ackGroup = 1024
-	ackDelay = 10 * time.Millisecond
+	// Acks go out when at most maxAckGroup are queued, or ackDelay after the first.
+	maxAckGroup = 1024
+	ackDelay    = 10 * time.Millisecond
 )
 
 var (
@@ -31,12 +30,12 @@ var (
 	errStreamReplaced = errors.New("the stream was recreated, or its sequences went back")
 )
 
-// streamReader reads one consumer. The subscription's goroutine takes deliveries in (receive), and
-// one more does all the talking to the server (run).
+// streamReader reads one consumer. The subscription's goroutine takes deliveries in (receive), and a
+// second goroutine sends every request and ack (run).
 //
-// The consumer numbers its deliveries. While none is missing the Reader is in step, and its ledger
-// can be trusted. At any doubt it drops what arrives and sends nothing, until resync has taken back
-// all that has no ack.
+// The consumer numbers its deliveries. While no number is missing the Reader is in step, and its tracker
+// can be trusted. Once out of step, it ignores deliveries and sends nothing, until resync has taken
+// back every message that has no ack.
 type streamReader struct {
 	queue
 
@@ -47,25 +46,38 @@ type streamReader struct {
 	running sync.WaitGroup
 
 	// Only run uses these, or Open before it starts.
-	stream   string
-	schedule schedule
-	sending  []uint64
+	stream            string
+	timers            timers
+	warnedOfSchedules bool
+	sending           []uint64
 
 	// mu guards the rest.
 	sub      *nats.Subscription
 	config   jetstream.ConsumerConfig
 	identity mark
-	ledger   ledger
-	losses   losses
-	window   int
+	tracker  ackTracker
+	losses   lossCounter
+	filter   jobFilter
+	memory   memoryShare
+	// The Reader pulls no more while it holds window messages, or windowBytes.
+	window, windowBytes int
+
 	pull     pull
-	delivery uint64 // the number of the last one received
+	delivery uint64 // the number of the last delivery
+	lastSize int    // the size of the last delivery
 	address  ackAddress
 	acks     []uint64 // not yet sent
+	ackGroup int      // so many acks go out without waiting for ackDelay
 	lastAck  uint64
-	staged   map[uint64]delivery // what a reclaim has gathered; nil at other times
-	doubt    bool
-	problem  string
+	// ackLimit is the highest sequence that the consumer is known to have delivered. If the server has
+	// gone back, a higher one may belong to a new message, which an ack would lose.
+	ackLimit uint64
+	staged   map[uint64]delivery // what reclaim has received so far; nil at other times
+
+	outOfStep bool
+	problem   string
+	// sawSchedule is set once a liveSchedule has been delivered.
+	sawSchedule bool
 }
 
 type delivery struct {
@@ -77,11 +89,14 @@ func openStream(ctx context.Context, b *binding, past mark) (*streamReader, erro
 	r := &streamReader{
 		queue:   queue{epoch: time.Unix(0, 0), ready: newSignal()},
 		binding: b, conn: b.env.Conn, wake: newSignal(), window: defaultWindow,
+		memory: joinPool(b.env.Conn),
 	}
+	r.reportMemoryLocked() // No other goroutine has r yet.
 	reconnected := r.conn.StatusChanged(nats.CONNECTED, nats.CLOSED)
 	if err := r.start(ctx, past); err != nil {
 		r.conn.RemoveStatusListener(reconnected)
 		r.Stop()
+		r.memory.leave()
 		return nil, err
 	}
 	ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
@@ -97,21 +112,21 @@ func (r *streamReader) receive(m *nats.Msg) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case m.Sub != r.sub || r.doubt || r.end != nil:
+	case m.Sub != r.sub || r.outOfStep || r.end != nil:
 		return
 	case !isDelivery:
 		if problem := r.pull.answer(m); problem != "" {
-			r.distrust(problem)
+			r.loseStepLocked(problem)
 		}
 	case receipt.delivery != r.delivery+1:
-		r.distrust("")
+		r.loseStepLocked("")
 	default:
-		r.delivery, r.address = receipt.delivery, receipt.address
-		r.pull.count(m.Size())
+		r.delivery, r.address, r.lastSize = receipt.delivery, receipt.address, m.Size()
+		r.pull.count(r.lastSize)
 		if r.staged != nil {
 			r.staged[receipt.seq] = delivery{receipt, m}
 		} else {
-			r.admit(delivery{receipt, m})
+			r.admitLocked(delivery{receipt, m})
 		}
 	}
 	if r.pull.done() {
@@ -119,58 +134,65 @@ func (r *streamReader) receive(m *nats.Msg) {
 	}
 }
 
-// admit needs mu.
-func (r *streamReader) admit(d delivery) {
+// admitLocked passes a delivery on to Read, unless it is a repeat or is not a job.
+func (r *streamReader) admitLocked(d delivery) {
+	size := d.msg.Size()
+	verdict := r.tracker.admit(d.seq, d.stored, size)
+	if verdict == isReused {
+		r.failLocked(errStreamReplaced)
+		return
+	}
 	r.losses.delivered(d.seq, d.pending)
-	switch size := d.msg.Size(); r.ledger.admit(d.seq, d.stored, size) {
-	case isNew:
-		r.push(d.msg, time.Duration(d.stored), d.seq, size)
-	case isFinished:
-		r.queueAck(d.seq)
-	case isReused:
-		r.fail(errStreamReplaced)
-	case isHeld:
+	r.ackLimit = max(r.ackLimit, d.seq)
+	switch kind := r.filter.kindOf(d.msg); {
+	case verdict == isHeld:
+	case kind == job && verdict == isNew:
+		r.pushLocked(d.msg, time.Duration(d.stored), d.seq, size)
+	case kind == liveSchedule:
+		r.tracker.finish(d.seq)
+		r.sawSchedule = true
+	default:
+		r.tracker.finish(d.seq)
+		r.queueAckLocked(d.seq)
 	}
 }
 
-// distrust needs mu. It puts the Reader out of step.
-func (r *streamReader) distrust(problem string) {
-	r.doubt, r.problem = true, problem
+// loseStepLocked puts the Reader out of step. problem is for the operator, and is empty if the cause is routine.
+func (r *streamReader) loseStepLocked(problem string) {
+	r.outOfStep, r.problem = true, problem
 	r.wake.raise()
 }
 
-// fail needs mu. The Reader's sequences may now stand for other messages, so it never acks again.
-func (r *streamReader) fail(err error) {
+// failLocked ends the Reader. Its sequences may now stand for other messages, so it never acks again.
+func (r *streamReader) failLocked(err error) {
 	r.address = ackAddress{}
-	r.distrust(err.Error())
-	r.finish(err)
+	r.loseStepLocked(err.Error())
+	r.endLocked(err)
 }
 
-// queueAck needs mu.
-func (r *streamReader) queueAck(seq uint64) {
+func (r *streamReader) queueAckLocked(seq uint64) {
+	if seq > r.ackLimit {
+		return // The message is acked when it is delivered again.
+	}
 	r.acks, r.lastAck = append(r.acks, seq), seq
-	if len(r.acks) == 1 || len(r.acks) == r.groupSize() {
+	if len(r.acks) == 1 || len(r.acks) == r.ackGroup {
 		r.wake.raise()
 	}
 }
 
-// groupSize needs mu. It keeps a small window from waiting on the acks' delay.
-func (r *streamReader) groupSize() int { return min(ackGroup, r.capacity()/4+1) }
+// capacityLocked returns the window, or the consumer's max_ack_pending if that is less.
+func (r *streamReader) capacityLocked() int { return atMost(r.window, r.config.MaxAckPending) }
 
-// capacity needs mu. It is the window, unless the consumer allows less.
-func (r *streamReader) capacity() int { return atMost(r.window, r.config.MaxAckPending) }
-
-// full needs mu.
-func (r *streamReader) full() bool {
-	return r.ledger.held >= r.capacity() || r.ledger.bytes >= windowBytes
+func (r *streamReader) fullLocked() bool {
+	return r.tracker.held >= r.capacityLocked() || r.tracker.bytes >= r.windowBytes
 }
 
 func (r *streamReader) Ack(sequences []uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, seq := range sequences {
-		if r.ledger.finish(seq) {
-			r.queueAck(seq)
+		if r.tracker.finish(seq) {
+			r.queueAckLocked(seq)
 		}
 	}
 }
@@ -178,7 +200,8 @@ func (r *streamReader) Ack(sequences []uint64) {
 func (r *streamReader) SetWindow(messages int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if messages = max(messages, 1); messages != r.window {
+	messages = max(messages, 1)
+	if messages != r.window {
 		r.window = messages
 		r.wake.raise()
 	}
@@ -189,8 +212,8 @@ func (r *streamReader) State() shaper.SourceState {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return shaper.SourceState{
-		Pending: r.losses.pending + r.unread(),
-		Full:    r.full(),
+		Pending: r.losses.pending + r.unreadLocked(),
+		Full:    r.fullLocked(),
 		Lost:    r.losses.total,
 		Problem: cmp.Or(offline, r.problem),
 	}
@@ -199,7 +222,7 @@ func (r *streamReader) State() shaper.SourceState {
 func (r *streamReader) Mark() []byte {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m := r.ledger.mark(r.identity)
+	m := r.tracker.mark(r.identity)
 	m.delivery = r.delivery
 	return m.encode()
 }
@@ -209,7 +232,7 @@ func (r *streamReader) Stop() {
 	r.mu.Lock()
 	sub := r.sub
 	r.sub, r.pull = nil, pull{}
-	r.finish(io.EOF)
+	r.endLocked(io.EOF)
 	r.mu.Unlock()
 	unsubscribe(sub)
 	r.wake.raise()
@@ -221,8 +244,9 @@ func (r *streamReader) Close(ctx context.Context) error {
 	r.running.Wait()
 
 	r.mu.Lock()
-	address, acks, lastAck, held := r.address, r.acks, r.lastAck, r.ledger.heldUpTo(math.MaxUint64)
+	address, acks, lastAck, held := r.address, r.acks, r.lastAck, r.tracker.heldUpTo(math.MaxUint64)
 	r.address, r.acks = ackAddress{}, nil
+	r.memory.leave()
 	r.mu.Unlock()
 	if address == (ackAddress{}) {
 		return nil

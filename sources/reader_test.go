@@ -3,9 +3,13 @@ package sources
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
+	"os"
+	"os/exec"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -194,6 +198,24 @@ func TestRetentionLossesAreCounted(t *testing.T) {
 		p.expect(run(28, 37)...)
 		equal(t, "lost", p.State().Lost, 15)
 	})
+	for _, subjects := range [][]string{{"jobs.a"}, {"jobs.a", "jobs.b"}} {
+		t.Run(fmt.Sprint("a limit is added to a created stream on ", subjects), func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t)
+			other := r.env
+			other.RouteID = "other"
+			check(JetStream{Subjects: subjects, Stream: "JOBS"}.Prepare(t.Context(), other))
+			p := r.open(JetStream{Subjects: subjects[:1], Stream: "JOBS"}, nil)
+			p.SetWindow(1)
+			r.publish("jobs.a", 20)
+			p.expect(1)
+			p.await("19 pending", func(s shaper.SourceState) bool { return s.Pending == 19 })
+			cfg := must(r.js.Stream(t.Context(), "JOBS")).CachedInfo().Config
+			cfg.MaxMsgs, cfg.Discard = 5, jetstream.DiscardOld
+			must(r.js.UpdateStream(t.Context(), cfg))
+			p.await("14 lost", func(s shaper.SourceState) bool { return s.Lost == 14 && s.Pending == 5 })
+		})
+	}
 	t.Run("one subject", func(t *testing.T) {
 		t.Parallel()
 		r := newRig(t)
@@ -208,6 +230,43 @@ func TestRetentionLossesAreCounted(t *testing.T) {
 		p.await("none pending", func(s shaper.SourceState) bool { return s.Pending == 0 })
 		equal(t, "lost", p.State().Lost, 3)
 	})
+}
+
+// An ack's subject is the latest delivery's with another sequence put in. No server documents that
+// this works, so the test runs against the oldest one too.
+func TestSplicedAckSubjects(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.stream(jetstream.StreamConfig{})
+	r.publish("jobs.a", 5)
+	p := r.open(jobs, nil)
+	p.expect(run(1, 5)...)
+	p.Ack([]uint64{4, 1})
+	r.awaitUnacked(3)
+	equal(t, "the ack floor", r.info(ownConsumer).AckFloor.Stream, 1)
+	p.close()
+
+	// The ack wait is an hour, so only the spliced naks can bring these back.
+	var back []string
+	for m := range must(must(r.js.Consumer(t.Context(), "JOBS", ownConsumer)).Fetch(3)).Messages() {
+		back = append(back, string(m.Data()))
+	}
+	slices.Sort(back)
+	equal(t, "handed back", fmt.Sprint(back), "[2 3 5]")
+}
+
+func TestOldestServer(t *testing.T) {
+	const variable = "SHAPER_TEST_OLDEST_NATS_SERVER"
+	if os.Getenv(variable) == "" {
+		t.Skipf("set %s to the path of nats-server 2.11.0", variable)
+	}
+	t.Parallel()
+	names := []string{"TestSplicedAckSubjects", "TestWaitingOutlastsAckWait", "TestExpiredConsumerOfAnInterestStream"}
+	tests := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^("+strings.Join(names, "|")+")$")
+	tests.Env = append(os.Environ(), natstest.BinaryVariable+"="+os.Getenv(variable))
+	if out, err := tests.CombinedOutput(); err != nil || bytes.Count(out, []byte("--- PASS")) != len(names) {
+		t.Fatalf("%v\n%s", err, out)
+	}
 }
 
 func TestClosedConnectionEndsTheReader(t *testing.T) {

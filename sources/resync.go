@@ -35,17 +35,19 @@ func (r *streamReader) start(ctx context.Context, past mark) error {
 	}
 	r.stream = info.Stream
 	r.identity.stream, r.identity.streamCreated = checksum(r.stream), stream.Created.UnixNano()
-	r.losses.counted = firstUncounted(stream, info, past) - 1
-	// A work queue holds only what is unfinished, and a new consumer of it may have more subjects
-	// than the mark knew of.
-	if past.isOf(stream) && (stream.Config.Retention != jetstream.WorkQueuePolicy || info.Created.UnixNano() == past.consumerCreated) {
-		r.ledger.past = past
+	r.losses.start(stream, info, past)
+	r.warnOfExpiry(stream, info, past)
+	// The mark also serves for a stream that was restored or recreated, since it covers no message that
+	// was stored after it. The exception is a work queue with a new consumer: all that it holds is
+	// unfinished, and may be on subjects that the route did not have when the mark was taken.
+	if past.sameName(stream) && (stream.Config.Retention != jetstream.WorkQueuePolicy || info.Created.UnixNano() == past.consumerCreated) {
+		r.tracker.past = past
 	}
-	if err := r.reclaim(ctx, info, 0); err != nil {
+	if err := r.reclaim(ctx, stream, info, 0); err != nil {
 		return err
 	}
 	r.mu.Lock()
-	r.ledger.splitGaps()
+	r.tracker.splitGaps()
 	r.mu.Unlock()
 	if err := r.catchUp(ctx); err != nil {
 		return err
@@ -57,16 +59,26 @@ func (r *streamReader) start(ctx context.Context, past mark) error {
 	if err := r.conn.FlushTimeout(requestTimeout); err != nil || r.conn.LastError() == before { //nolint:errorlint // Only a new error matters.
 		return err
 	}
-	return denial(r.conn, r.pullSubject()+`"`, inboxPrefix(r.conn))
+	return denial(r.conn, r.pullSubject(), inboxPrefix(r.conn))
 }
 
-// catchUp reads on through what the mark has open, so that the first Read has it even if the
-// consumer is new and knows nothing of those deliveries.
+// warnOfExpiry reports messages that an interest stream has discarded while the route had no consumer.
+// Unless the route reads the whole stream, nothing shows how many of them were the route's.
+func (r *streamReader) warnOfExpiry(stream *jetstream.StreamInfo, info *jetstream.ConsumerInfo, past mark) {
+	if stream.Config.Retention == jetstream.InterestPolicy && past.sameStream(stream) &&
+		info.Created.UnixNano() != past.consumerCreated && stream.State.LastSeq > past.floor() {
+		r.log.Warn("the route's consumer had expired or been deleted, and an interest stream keeps no messages for a missing consumer",
+			zap.String("stream", r.stream), zap.Uint64("lost_at_most", stream.State.LastSeq-past.floor()))
+	}
+}
+
+// catchUp reads as far as the last message that the mark leaves unfinished. The first Read must have
+// those messages, and a new consumer knows nothing of their earlier deliveries.
 func (r *streamReader) catchUp(ctx context.Context) error {
 	for {
 		r.mu.Lock()
-		open := r.ledger.past.open
-		behind := len(open) > 0 && r.ledger.high < open[len(open)-1].last && r.losses.pending > 0
+		open := r.tracker.past.open
+		behind := len(open) > 0 && r.tracker.high < open[len(open)-1].last && r.losses.pending > 0
 		r.mu.Unlock()
 		if !behind {
 			return nil
@@ -83,7 +95,7 @@ func (r *streamReader) catchUp(ctx context.Context) error {
 // resync puts a running Reader back in step.
 func (r *streamReader) resync(ctx context.Context) error {
 	r.mu.Lock()
-	old, now, high, troubled := r.sub, r.ledger.mark(r.identity), r.ledger.high, r.problem != ""
+	old, now, high, troubled := r.sub, r.tracker.mark(r.identity), r.tracker.high, r.problem != ""
 	r.sub = nil
 	r.mu.Unlock()
 	unsubscribe(old)
@@ -95,18 +107,18 @@ func (r *streamReader) resync(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !now.isOf(stream) || stream.State.LastSeq < high {
+	if !now.sameStream(stream) || stream.State.LastSeq < high {
 		return errStreamReplaced
 	}
 	r.mu.Lock()
-	// More without an ack than the Reader knows of means that acks were lost.
+	// If the server awaits more acks than the Reader has yet to send, some acks were lost.
 	intact := info.Created.UnixNano() == now.consumerCreated && info.Delivered.Consumer == r.delivery &&
-		info.NumAckPending <= r.ledger.held+len(r.acks) && r.staged == nil
+		info.NumAckPending <= r.tracker.held+len(r.acks) && r.staged == nil
 	r.mu.Unlock()
 	if intact {
 		return r.listen(info.Delivered.Consumer)
 	}
-	return r.reclaim(ctx, info, 1)
+	return r.reclaim(ctx, stream, info, 1)
 }
 
 // attach brings the stream and the consumer into the shape that the route needs to go on from a mark.
@@ -130,12 +142,15 @@ func (r *streamReader) attach(ctx context.Context, from mark) (*jetstream.Stream
 		return nil, nil, fmt.Errorf("stream %s: %w", info.Stream, err)
 	}
 
-	ahead := info.Delivered.Stream > state.State.LastSeq
+	// If the stream has gone back and its consumer has not, the consumer would skip new messages.
+	ahead := info.Delivered.Stream > state.State.LastSeq ||
+		!r.bound() && from.sameStream(state) && reusesSequence(ctx, stream, from, min(info.Delivered.Stream, from.high))
 	// Prepare has no mark, so a consumer that it made in place of a deleted one starts in the wrong place.
-	misplaced := from.names(state) && info.Created.UnixNano() != from.consumerCreated && info.Delivered.Consumer == 0 &&
-		info.Delivered.Stream != from.floor() && (from.isOf(state) || info.Config.DeliverPolicy != jetstream.DeliverAllPolicy)
-	// What waits on an added subject lies behind the consumer. On other streams that is history.
-	widened := state.Config.Retention == jetstream.WorkQueuePolicy && !subject.Within(r.wanted(), consumer.Subjects(info.Config))
+	misplaced := from.sameName(state) && info.Created.UnixNano() != from.consumerCreated && info.Delivered.Consumer == 0 &&
+		info.Delivered.Stream != from.floor() && (from.sameStream(state) || info.Config.DeliverPolicy != jetstream.DeliverAllPolicy)
+	// On a work queue, messages may wait on an added subject behind the consumer's position. On other
+	// streams such messages are history, and are not sent.
+	widened := state.Config.Retention == jetstream.WorkQueuePolicy && !subject.Within(r.wantedSubjects(), consumer.Subjects(info.Config))
 	switch {
 	case ahead && r.bound():
 		err = fmt.Errorf("consumer %s is ahead of stream %s and would skip new messages: recreate it", r.name, info.Stream)
@@ -155,25 +170,25 @@ func (r *streamReader) attach(ctx context.Context, from mark) (*jetstream.Stream
 	}
 
 	r.mu.Lock()
-	r.config, r.identity.consumerCreated = info.Config, info.Created.UnixNano()
-	r.losses.configure(state.Config, info.Config)
+	r.identity.consumerCreated = info.Created.UnixNano()
+	r.configureLocked(state.Config, info.Config)
 	r.losses.total += unmatched
 	r.mu.Unlock()
-	r.schedule.audited, r.schedule.promised, r.schedule.rival = time.Now(), 0, info.NumWaiting > 0
+	r.timers.audited, r.timers.sent, r.timers.rival = time.Now(), 0, info.NumWaiting > 0
 	return state, info, r.cover(ctx, stream, info)
 }
 
 // reclaim takes back every message that the consumer has out without an ack, and admits them in
-// order. Round 0 only asks, which is enough after a Close. Later ones expire the deliveries first.
+// order. Round 0 only pulls, which is enough after a Close. Later rounds first expire the deliveries.
 // No acks are sent meanwhile, so that the server's count can show whether all have come.
-func (r *streamReader) reclaim(ctx context.Context, info *jetstream.ConsumerInfo, round int) (err error) {
+func (r *streamReader) reclaim(ctx context.Context, stream *jetstream.StreamInfo, info *jetstream.ConsumerInfo, round int) (err error) {
 	for ; round <= reclaimRounds; round++ {
 		if round > 0 && info.NumAckPending > 0 {
 			if info, err = r.expireDeliveries(ctx, info, time.Duration(round)*expirePause); err != nil {
 				return err
 			}
 		}
-		complete, err := r.gather(ctx, info, round)
+		complete, err := r.stageRedeliveries(ctx, info, round)
 		if err != nil {
 			return err
 		}
@@ -184,15 +199,10 @@ func (r *streamReader) reclaim(ctx context.Context, info *jetstream.ConsumerInfo
 			}
 		}
 		r.mu.Lock()
-		// Fewer than were out is all there is, if retention has removed the others.
-		complete = !r.doubt && (complete || round > 0 && len(r.staged) >= after.NumAckPending && after.Delivered.Consumer == r.delivery)
+		// Retention may have removed some of the messages that were out, so the server is asked again.
+		complete = !r.outOfStep && (complete || round > 0 && len(r.staged) >= after.NumAckPending && after.Delivered.Consumer == r.delivery)
 		if complete {
-			r.losses.pending = int64(info.NumPending)
-			for _, seq := range slices.Sorted(maps.Keys(r.staged)) {
-				r.admit(r.staged[seq])
-			}
-			r.ledger.advance(info.Delivered.Stream, info.TimeStamp.UnixNano())
-			r.staged = nil
+			r.admitStagedLocked(stream, info)
 		}
 		r.mu.Unlock()
 		if complete {
@@ -203,24 +213,49 @@ func (r *streamReader) reclaim(ctx context.Context, info *jetstream.ConsumerInfo
 	return fmt.Errorf("consumer %s of stream %s does not give back its unacknowledged messages: is it paused, or is another program reading it?", r.name, r.stream)
 }
 
-// gather stages redeliveries until they run out, and reports whether all that info counts have come.
-func (r *streamReader) gather(ctx context.Context, info *jetstream.ConsumerInfo, round int) (bool, error) {
+// admitStagedLocked admits what reclaim has received, and puts the Reader at the consumer's position.
+func (r *streamReader) admitStagedLocked(stream *jetstream.StreamInfo, info *jetstream.ConsumerInfo) {
+	position := info.Delivered.Stream
+	r.ackLimit = position
+	r.acks = slices.DeleteFunc(r.acks, func(seq uint64) bool { return seq > position })
+	if r.lastAck > position {
+		r.lastAck = 0
+	}
+	r.losses.pending = int64(info.NumPending)
+	for _, seq := range slices.Sorted(maps.Keys(r.staged)) {
+		if r.end == nil {
+			r.admitLocked(r.staged[seq])
+		}
+	}
+	r.staged = nil
+	// If the consumer is not ahead of the tracker, the server may have gone back. The tracker must then
+	// keep its time, which is all that tells new messages from finished ones with the same sequences.
+	if position > r.tracker.high && r.end == nil {
+		// The stream and the consumer may be on servers whose clocks differ.
+		latest := slices.MaxFunc([]time.Time{info.TimeStamp, stream.State.LastTime}, time.Time.Compare)
+		r.tracker.advance(position, latest.UnixNano())
+	}
+}
+
+// stageRedeliveries pulls redeliveries into staged until they run out. It reports whether as many have
+// come as info says are without an ack.
+func (r *streamReader) stageRedeliveries(ctx context.Context, info *jetstream.ConsumerInfo, round int) (bool, error) {
 	r.mu.Lock()
 	r.staged = make(map[uint64]delivery)
 	r.mu.Unlock()
 	if err := r.listen(info.Delivered.Consumer); err != nil {
 		return false, err
 	}
-	patience := 25*time.Millisecond + time.Duration(round)*expirePause
+	wait := 25*time.Millisecond + time.Duration(round)*expirePause
 	for missing := info.NumAckPending; missing > 0; {
-		more, err := r.fetch(ctx, missing, patience)
+		more, err := r.fetch(ctx, missing, wait)
 		if errors.Is(err, errOutOfStep) {
 			return false, nil
 		} else if err != nil || !more {
 			return false, err
 		}
 		r.mu.Lock()
-		newer := false
+		newer := false // a first delivery, which shows that the redeliveries have run out
 		for seq := range r.staged {
 			newer = newer || seq > info.Delivered.Stream
 		}
@@ -237,24 +272,24 @@ func (r *streamReader) gather(ctx context.Context, info *jetstream.ConsumerInfo,
 var errOutOfStep = errors.New("deliveries went missing: is another program reading the consumer?")
 
 // fetch sends one pull and waits for its end. It reports whether another could bring more.
-func (r *streamReader) fetch(ctx context.Context, messages int, patience time.Duration) (bool, error) {
+func (r *streamReader) fetch(ctx context.Context, messages int, wait time.Duration) (bool, error) {
 	r.mu.Lock()
 	if r.end != nil {
 		r.mu.Unlock()
 		return false, io.EOF
 	}
-	send := r.nextPull(messages, pullBytes, patience)
+	send := r.nextPullLocked(messages, maxPullBytes, wait)
 	r.mu.Unlock()
 	if err := send(); err != nil {
 		return false, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience+pullGrace)
+	ctx, cancel := context.WithTimeout(ctx, wait+pullGrace)
 	defer cancel()
 	for {
 		r.mu.Lock()
-		p, doubt := r.pull, r.doubt
+		p, outOfStep := r.pull, r.outOfStep
 		r.mu.Unlock()
-		if doubt {
+		if outOfStep {
 			return false, errOutOfStep
 		} else if p.done() {
 			return p.received > 0 || !p.single, nil

@@ -3,13 +3,8 @@ package sources
 import (
 	"context"
 	"errors"
-	"io"
-	"net"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,6 +15,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 	"github.com/shaper/shaper/shaper"
 )
 
@@ -72,12 +68,13 @@ func (r *rig) stream(cfg jetstream.StreamConfig) jetstream.Stream {
 	return must(r.js.CreateStream(r.t.Context(), cfg))
 }
 
-// publish stores n messages, whose bodies count up through the test.
+// publish stores n messages, whose bodies count up through the test. It never retries, since a
+// message that is sent again is stored behind later ones.
 func (r *rig) publish(subject string, n int) {
 	var acks []jetstream.PubAckFuture
 	for range n {
 		r.published++
-		acks = append(acks, must(r.js.PublishAsync(subject, []byte(strconv.Itoa(r.published)), jetstream.WithStallWait(natstest.Patience))))
+		acks = append(acks, must(r.js.PublishAsync(subject, []byte(strconv.Itoa(r.published)), jetstream.WithStallWait(natstest.Patience), jetstream.WithRetryAttempts(0))))
 	}
 	for _, ack := range acks {
 		select {
@@ -216,60 +213,11 @@ func equal[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
-// proxy stands between the route and the server, and can lose what passes.
-type proxy struct {
-	deaf, mute atomic.Bool // lose what goes to the route, and what comes from it
-	mu         sync.Mutex
-	conns      []net.Conn
-}
-
-type lossy struct {
-	io.Writer
-	lose *atomic.Bool
-}
-
-func (w lossy) Write(data []byte) (int, error) {
-	if w.lose.Load() {
-		return len(data), nil
-	}
-	return w.Writer.Write(data)
-}
-
-func (r *rig) proxy() *proxy {
-	p := &proxy{}
-	listener, target := must(net.Listen("tcp", "127.0.0.1:0")), r.server.Addr().String()
-	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			upstream := must(net.Dial("tcp", target))
-			p.mu.Lock()
-			p.conns = append(p.conns, client, upstream)
-			p.mu.Unlock()
-			go func() { _, _ = io.Copy(lossy{client, &p.deaf}, upstream) }()
-			go func() { _, _ = io.Copy(lossy{upstream, &p.mute}, client) }()
-		}
-	}()
-	nc := must(nats.Connect(listener.Addr().String(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.ReconnectBufSize(-1)))
+// proxy gives the route a connection through a proxy.
+func (r *rig) proxy() *testkit.Proxy {
+	p := testkit.StartProxy(r.t, strings.TrimPrefix(r.server.ClientURL(), "nats://"))
+	nc := must(nats.Connect(p.Addr(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond), nats.ReconnectBufSize(-1)))
 	r.env.Conn, r.env.JS = nc, must(jetstream.New(nc))
-	r.t.Cleanup(func() {
-		nc.Close()
-		_ = listener.Close()
-		p.cut()
-	})
+	r.t.Cleanup(nc.Close)
 	return p
-}
-
-// cut breaks the connections. The next ones lose nothing.
-func (p *proxy) cut() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, c := range slices.Backward(p.conns) {
-		_ = c.Close()
-	}
-	p.conns = nil
-	p.deaf.Store(false)
-	p.mute.Store(false)
 }

@@ -18,17 +18,17 @@ const (
 	auditIdle  = 2 * time.Minute
 )
 
-// schedule holds when run last did, or must next do, each of its jobs.
-type schedule struct {
+// timers holds when run last did, or must next do, each of its jobs.
+type timers struct {
 	acksDue    time.Time // zero while there are none
 	progressed time.Time
-	aged       uint64 // what was held up to here then is due a progress ack
+	aged       uint64 // messages up to here were already held at progressed, and get the next progress acks
 	audited    time.Time
-	rival      bool
-	// At the last audit the server had made promised deliveries, and the Reader had seen arrived.
-	promised, arrived uint64
-	resynced          time.Time
-	backoff           time.Duration
+	rival      bool // another client seems to be pulling from the consumer
+	// At the last audit the server had made sent deliveries, of which the Reader had seen arrived.
+	sent, arrived uint64
+	resynced      time.Time
+	backoff       time.Duration
 }
 
 func (r *streamReader) run(ctx context.Context, reconnected <-chan nats.Status) {
@@ -39,10 +39,11 @@ func (r *streamReader) run(ctx context.Context, reconnected <-chan nats.Status) 
 		case <-ctx.Done():
 			return
 		case status := <-reconnected:
-			r.schedule.backoff = 0
+			r.timers.backoff = 0
 			r.mu.Lock()
-			if r.distrust(""); status == nats.CLOSED {
-				r.fail(nats.ErrConnectionClosed)
+			r.loseStepLocked("")
+			if status == nats.CLOSED {
+				r.failLocked(nats.ErrConnectionClosed)
 			}
 			r.mu.Unlock()
 		case <-r.wake:
@@ -55,12 +56,17 @@ func (r *streamReader) run(ctx context.Context, reconnected <-chan nats.Status) 
 // step does what is due, and returns when it should be called again.
 func (r *streamReader) step(ctx context.Context, now time.Time) time.Time {
 	r.mu.Lock()
-	if !r.doubt && !r.pull.done() && now.After(r.pull.deadline) {
-		r.distrust("the server does not answer requests for messages")
+	if !r.outOfStep && !r.pull.done() && now.After(r.pull.deadline) {
+		r.loseStepLocked("the server does not answer requests for messages")
 	}
-	doubt, ended := r.doubt, r.end != nil
+	outOfStep, ended, sawSchedule := r.outOfStep, r.end != nil, r.sawSchedule
 	r.mu.Unlock()
-	if doubt && !ended {
+	if sawSchedule && !r.warnedOfSchedules {
+		r.warnedOfSchedules = true
+		r.log.Warn("the route's subjects include schedules, which stay unacknowledged until they are due and count " +
+			"against the consumer's max_ack_pending: give the route only the subjects of their targets")
+	}
+	if outOfStep && !ended {
 		return r.recover(ctx, now)
 	}
 
@@ -69,7 +75,7 @@ func (r *streamReader) step(ctx context.Context, now time.Time) time.Time {
 		due, err := job(now)
 		if err != nil {
 			r.mu.Lock()
-			r.doubt, r.problem = true, err.Error()
+			r.outOfStep, r.problem = true, err.Error()
 			r.mu.Unlock()
 			return now.Add(minBackoff)
 		}
@@ -92,10 +98,12 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// sendAcks sends the acks that have gathered. Those that it cannot send stay queued.
+// sendAcks sends the queued acks. Those that it cannot send stay queued.
 func (r *streamReader) sendAcks(now time.Time) (time.Time, error) {
-	s := &r.schedule
+	s := &r.timers
 	r.mu.Lock()
+	// At most a quarter of the window, which would otherwise stand empty during the delay.
+	r.ackGroup = min(maxAckGroup, r.capacityLocked()/4+1, r.windowBytes/max(r.lastSize, 1)/4+1)
 	if len(r.acks) == 0 || r.address == (ackAddress{}) {
 		r.mu.Unlock()
 		return time.Time{}, nil
@@ -103,7 +111,7 @@ func (r *streamReader) sendAcks(now time.Time) (time.Time, error) {
 	if s.acksDue.IsZero() {
 		s.acksDue = now.Add(ackDelay)
 	}
-	if len(r.acks) < r.groupSize() && now.Before(s.acksDue) {
+	if len(r.acks) < r.ackGroup && now.Before(s.acksDue) {
 		r.mu.Unlock()
 		return s.acksDue, nil
 	}
@@ -124,9 +132,10 @@ func (r *streamReader) sendAcks(now time.Time) (time.Time, error) {
 // makes pulls as large as the groups of acks.
 func (r *streamReader) sendPull(time.Time) (time.Time, error) {
 	r.mu.Lock()
+	r.reportMemoryLocked()
 	send := func() error { return nil }
-	if room := r.capacity() - r.ledger.held - len(r.acks); r.pull.done() && room > 0 && !r.full() && r.end == nil && !r.doubt {
-		send = r.nextPull(room, windowBytes-r.ledger.bytes, idleExpiry)
+	if room := r.capacityLocked() - r.tracker.held - len(r.acks); r.pull.done() && room > 0 && !r.fullLocked() && r.end == nil && !r.outOfStep {
+		send = r.nextPullLocked(room, max(r.windowBytes-r.tracker.bytes, 1), idleExpiry)
 	}
 	var due time.Time
 	if !r.pull.done() {
@@ -136,50 +145,53 @@ func (r *streamReader) sendPull(time.Time) (time.Time, error) {
 	return due, send()
 }
 
-// sendProgress keeps held messages from being redelivered. Each gets its first progress ack between
-// one and two thirds of the ack wait after it came.
+// sendProgress keeps held messages from being redelivered, and the consumer from expiring while the
+// window is full. A message gets its first progress ack one to two thirds of the ack wait after it came.
 func (r *streamReader) sendProgress(now time.Time) (time.Time, error) {
-	s := &r.schedule
+	s := &r.timers
 	r.mu.Lock()
-	interval, address := r.config.AckWait/3, r.address
-	if r.idle() || address == (ackAddress{}) {
+	interval, address := atMost(r.config.AckWait, r.config.InactiveThreshold)/3, r.address
+	if r.idleLocked() || address == (ackAddress{}) {
 		s.progressed = now
 		r.mu.Unlock()
 		return time.Time{}, nil
 	}
 	var held []uint64
 	if now.Sub(s.progressed) >= interval {
-		held = r.ledger.heldUpTo(s.aged)
-		s.progressed, s.aged = now, r.ledger.high
+		held = r.tracker.heldUpTo(s.aged)
+		s.progressed, s.aged = now, r.tracker.high
 	}
 	r.mu.Unlock()
 	_, err := r.publish(address, held, progressAck)
 	return s.progressed.Add(interval), err
 }
 
-// idle needs mu. The next delivery to an idle Reader ends its pull, and so wakes run.
-func (r *streamReader) idle() bool { return r.ledger.held == 0 && r.pull.single && !r.pull.done() }
+// idleLocked reports whether the Reader holds nothing and waits for one message. That message will end
+// the pull and wake run, so an idle Reader needs no timer.
+func (r *streamReader) idleLocked() bool {
+	return r.tracker.held == 0 && r.pull.single && !r.pull.done()
+}
 
 func (r *streamReader) auditDue() time.Time {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	every := auditBusy
 	switch {
-	case r.schedule.rival:
+	case r.timers.rival:
 		every = auditRival
-	case r.full() || r.problem != "":
+	case r.fullLocked() || r.problem != "":
 		every = auditFull
-	case r.idle() && r.losses.pending == 0:
+	case r.idleLocked() && r.losses.pending == 0:
 		every = auditIdle
 	}
-	return r.schedule.audited.Add(every)
+	return r.timers.audited.Add(every)
 }
 
 // audit refreshes what deliveries do not tell, and looks for signs that the Reader is out of step.
 func (r *streamReader) audit(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second) // Acks wait meanwhile.
 	defer cancel()
-	s := &r.schedule
+	s := &r.timers
 	info, err := r.consumerInfo(ctx, r.stream)
 	s.audited = time.Now()
 	var stream jetstream.Stream
@@ -193,34 +205,44 @@ func (r *streamReader) audit(ctx context.Context) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.doubt, errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
+	case r.outOfStep, errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		return // A server that is really gone lets the pull lapse.
 	case err != nil:
-		r.distrust(err.Error())
+		r.loseStepLocked(err.Error())
 		return
-	case info.Created.UnixNano() != r.identity.consumerCreated, r.delivery == s.arrived && r.delivery < s.promised:
-		r.distrust("")
+	case info.Created.UnixNano() != r.identity.consumerCreated, r.delivery == s.arrived && r.delivery < s.sent:
+		r.loseStepLocked("")
 		return
 	case info.Config.Metadata[savedAckWait] != "":
-		r.distrust("") // An earlier Reader's request has landed late, and a resync undoes it.
+		r.loseStepLocked("") // An earlier Reader's request to lower the ack wait has landed late.
 		return
 	}
 	ours := 1
 	if r.pull.done() {
 		ours = 0
 	}
-	s.promised, s.arrived = info.Delivered.Consumer, r.delivery
-	s.rival = info.NumWaiting > ours || s.promised > s.arrived
-	r.config, r.problem = info.Config, ""
-	r.losses.configure(stream.CachedInfo().Config, info.Config)
-	if s.promised == s.arrived {
+	s.sent, s.arrived = info.Delivered.Consumer, r.delivery
+	s.rival = info.NumWaiting > ours || s.sent > s.arrived
+	r.problem = ""
+	r.configureLocked(stream.CachedInfo().Config, info.Config)
+	// In a cluster, a delivery that is still being replicated shows only in NumAckPending.
+	if s.sent == s.arrived && (r.pull.done() || info.NumAckPending <= r.tracker.held+len(r.acks)) {
 		r.losses.audited(stream.CachedInfo().State.FirstSeq, int64(info.NumPending))
 	}
-	if info.Paused {
+	switch limit := info.Config.MaxAckPending; {
+	case info.Paused:
 		r.problem = "the consumer is paused in NATS"
-	} else if refused != nil {
+	case refused != nil:
 		r.problem = refused.Error()
+	case r.sawSchedule && limit > 0 && info.NumAckPending >= limit && r.idleLocked():
+		r.problem = "schedules have used up the consumer's max_ack_pending: give the route only the subjects of their targets"
 	}
+}
+
+// configureLocked takes in the present settings of the stream and the consumer.
+func (r *streamReader) configureLocked(stream jetstream.StreamConfig, reader jetstream.ConsumerConfig) {
+	r.config, r.filter = reader, newJobFilter(stream)
+	r.losses.configure(r.space, stream, reader)
 }
 
 // ackPrefixes returns the start of the Reader's ack subjects, once it is known.
@@ -241,12 +263,12 @@ const (
 // recover gets the Reader back in step: at once the first time, and then ever more slowly while
 // faults follow each other.
 func (r *streamReader) recover(ctx context.Context, now time.Time) time.Time {
-	s := &r.schedule
+	s := &r.timers
 	if due := s.resynced.Add(s.backoff); now.Before(due) {
 		return due
 	}
 	if !r.conn.IsConnected() {
-		return now.Add(idleExpiry) // The reconnect comes first.
+		return now.Add(idleExpiry) // A reconnect wakes run before then.
 	}
 	if now.Sub(s.resynced) > 2*maxBackoff {
 		s.backoff = 0
@@ -260,12 +282,12 @@ func (r *streamReader) recover(ctx context.Context, now time.Time) time.Time {
 	case err == nil:
 		r.problem = ""
 	case errors.Is(err, errStreamReplaced):
-		r.fail(err)
+		r.failLocked(err)
 	case r.end == nil:
 		if err.Error() != r.problem && !errors.Is(err, nats.ErrReconnectBufExceeded) {
 			r.log.Warn("cannot read the source, and will keep trying", zap.Error(err))
 		}
-		r.distrust(err.Error())
+		r.loseStepLocked(err.Error())
 	}
 	return now
 }

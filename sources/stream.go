@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -22,12 +21,12 @@ import (
 // requestTimeout bounds each request to the server.
 const requestTimeout = 5 * time.Second
 
-// inputStream is the one stream for all the routes that name none. Their subjects may overlap, and
-// those of two streams cannot.
+// inputStream is the stream that is created for all the routes that name none. They share it because
+// their subjects may overlap, and the subjects of two streams cannot.
 const inputStream = "input"
 
-// binding is a JetStream source as one route uses it. It makes the requests that find and shape the
-// stream and the consumer.
+// binding is a JetStream source together with the route that uses it. Its methods find, create and
+// update the stream and the consumer.
 type binding struct {
 	source   JetStream
 	env      shaper.Env
@@ -54,7 +53,7 @@ func bind(s JetStream, env shaper.Env) (*binding, error) {
 	}, nil
 }
 
-// bound reports whether the consumer is the user's.
+// bound reports whether the route reads through a consumer that its user created.
 func (b *binding) bound() bool { return b.source.Consumer != "" }
 
 func (b *binding) prepare(parent context.Context) error {
@@ -66,12 +65,12 @@ func (b *binding) prepare(parent context.Context) error {
 	}
 	info, err := b.findConsumer(ctx, stream, mark{})
 	if errors.Is(err, errHistory) && b.hasRun(ctx) {
-		return nil // Not a new route, so its consumer was deleted. Open knows where it had got to.
+		return nil // The route is not new, so its consumer was deleted. Open recreates that from the mark.
 	} else if err != nil {
 		return err
 	}
-	b.warnOfRetention(stream.CachedInfo())
-	return b.cover(parent, stream, info) // It may have to queue behind many other routes.
+	b.warnOfSettings(stream.CachedInfo(), info.Config)
+	return b.cover(parent, stream, info) // No timeout, since the update may queue behind those of many other routes.
 }
 
 // findStream returns the stream that holds all of the subjects, and creates one where that is allowed.
@@ -113,7 +112,8 @@ func (b *binding) findStream(ctx context.Context) (jetstream.Stream, error) {
 	return stream, b.checkSubjects(stream.CachedInfo().Config)
 }
 
-// isUnlisted asks the cluster's leader, since a server that has just restarted may deny a stream that exists.
+// isUnlisted reports whether the cluster's leader confirms that a stream is missing. A server that has
+// just restarted may deny a stream that exists.
 func (b *binding) isUnlisted(ctx context.Context, stream string) bool {
 	lister, listed := b.space.JS.StreamNames(ctx), false
 	for name := range lister.Name() {
@@ -127,7 +127,7 @@ func (b *binding) streamsWithSubjects(ctx context.Context) ([]string, error) {
 	for _, s := range b.subjects {
 		lister := b.space.JS.StreamNames(ctx, jetstream.WithStreamListSubject(s))
 		for name := range lister.Name() {
-			if !startsWild(s) || !b.isState(name) {
+			if !startsWithWildcard(s) || !b.isOwnStore(name) {
 				names = append(names, name)
 			}
 		}
@@ -139,40 +139,20 @@ func (b *binding) streamsWithSubjects(ctx context.Context) ([]string, error) {
 	return slices.Compact(names), nil
 }
 
-// isState reports whether a stream is one of those in which shaper keeps its own records.
-func (b *binding) isState(stream string) bool {
+// isOwnStore reports whether a stream is one of those in which shaper keeps its own records.
+func (b *binding) isOwnStore(stream string) bool {
 	return stream != b.space.Name(inputStream) && strings.HasPrefix(strings.TrimPrefix(stream, "KV_"), b.space.Name(""))
 }
 
-// startsWild reports whether a pattern matches reserved subjects without naming them.
-func startsWild(pattern string) bool {
+// startsWithWildcard reports whether the first token of a pattern is a wildcard. Such a pattern matches
+// reserved subjects without naming them.
+func startsWithWildcard(pattern string) bool {
 	first, _, _ := strings.Cut(pattern, ".")
 	return first == "*" || first == ">"
 }
 
-// checkSubjects refuses a subject on which the stream can never have a message.
-func (b *binding) checkSubjects(cfg jetstream.StreamConfig) error {
-	if consumer.OwnsStream(b.space, cfg) {
-		return b.checkCapture(cfg.Subjects)
-	}
-	if !storesOwnSubjects(cfg) {
-		return nil
-	}
-	for _, s := range b.subjects {
-		if !subject.Overlap(s, cfg.Subjects...) {
-			return setupf("stream %s does not hold %s: add it to the stream's subjects, or give it a route of its own", cfg.Name, s)
-		}
-	}
-	return nil
-}
-
-// storesOwnSubjects reports whether every message of a stream is on one of its Subjects.
-func storesOwnSubjects(cfg jetstream.StreamConfig) bool {
-	return cfg.Mirror == nil && len(cfg.Sources) == 0 && cfg.SubjectTransform == nil
-}
-
-// checkCapture keeps a stream that shaper creates, and that has these subjects so far, from taking
-// in and answering what is meant for NATS or shaper.
+// checkCapture refuses subjects that would make a stream of shaper's store, and answer, requests that
+// are meant for NATS or shaper. have is the subjects that the stream has already.
 func (b *binding) checkCapture(have []string) error {
 	if subject.Within(b.subjects, have) {
 		return nil
@@ -187,8 +167,8 @@ func (b *binding) checkCapture(have []string) error {
 	return nil
 }
 
-// cover makes shaper's own stream take in the route's subjects, but not before the consumer reads
-// them, because until then their messages would be discarded.
+// cover adds the route's subjects to a stream that shaper created. It does nothing until the consumer
+// reads them, because the stream discards a message that no consumer reads.
 func (b *binding) cover(ctx context.Context, stream jetstream.Stream, info *jetstream.ConsumerInfo) error {
 	cfg := stream.CachedInfo().Config
 	if !consumer.OwnsStream(b.space, cfg) || subject.Within(b.subjects, cfg.Subjects) ||
@@ -196,34 +176,4 @@ func (b *binding) cover(ctx context.Context, stream jetstream.Stream, info *jets
 		return nil
 	}
 	return consumer.Cover(ctx, b.space, cfg.Name, b.subjects)
-}
-
-// evictions names the settings by which a stream removes messages that may still wait.
-func evictions(cfg jetstream.StreamConfig) []string {
-	var settings []string
-	add := func(name string, set bool) {
-		if set {
-			settings = append(settings, name)
-		}
-	}
-	add("max_age", cfg.MaxAge > 0)
-	add("max_msgs", cfg.MaxMsgs > 0 && cfg.Discard == jetstream.DiscardOld)
-	add("max_bytes", cfg.MaxBytes > 0 && cfg.Discard == jetstream.DiscardOld)
-	add("max_msgs_per_subject", cfg.MaxMsgsPerSubject > 0 && !cfg.DiscardNewPerSubject)
-	add("allow_msg_ttl", cfg.AllowMsgTTL)
-	return settings
-}
-
-// warned holds the streams that this process has warned of, so that reloads do not repeat it.
-var warned sync.Map
-
-func (b *binding) warnOfRetention(info *jetstream.StreamInfo) {
-	settings := evictions(info.Config)
-	if len(settings) == 0 {
-		return
-	}
-	if _, again := warned.LoadOrStore(fmt.Sprint(info.Config.Name, info.Created.UnixNano(), settings), true); !again {
-		b.log.Warn("the stream's retention can remove messages while they wait",
-			zap.String("stream", info.Config.Name), zap.Strings("limits", settings))
-	}
 }

@@ -53,6 +53,7 @@ type NATS struct {
 	TLSCA       string
 	TLSCert     string
 	TLSKey      string
+	TLSFirst    bool
 	JSDomain    string
 	InboxPrefix string
 }

@@ -15,7 +15,7 @@ func (d *decoder) server(doc *document) *File {
 		NATS: NATS{
 			URL: n.URL.v, Context: n.Context.v,
 			Creds: n.Creds.v, NKey: n.NKey.v, User: n.User.v, Password: n.Password.v, Token: n.Token.v,
-			TLSCA: n.TLSCA.v, TLSCert: n.TLSCert.v, TLSKey: n.TLSKey.v,
+			TLSCA: n.TLSCA.v, TLSCert: n.TLSCert.v, TLSKey: n.TLSKey.v, TLSFirst: n.TLSFirst.on,
 			JSDomain: n.JSDomain.v, InboxPrefix: n.InboxPrefix.v,
 		},
 		Embedded: Embedded{Listen: e.Listen.v, Token: e.Token.v, DataDir: e.DataDir.v, Sync: e.Sync.d, SyncAlways: e.Sync.v == "always"},
@@ -59,7 +59,7 @@ func (d *decoder) checkEmbedded(doc *document) {
 	if n.Replicas.usable() && n.Replicas.n > 1 {
 		d.fail(&n.Replicas, "the embedded server keeps one copy: give the url of a cluster, or remove this")
 	}
-	for _, s := range []field{&n.Creds, &n.NKey, &n.User, &n.Token, &n.TLSCA, &n.TLSCert} {
+	for _, s := range []field{&n.Creds, &n.NKey, &n.User, &n.Token, &n.TLSCA, &n.TLSCert, &n.TLSFirst} {
 		if s.at().state == given && s.at().env == "" {
 			d.warn(s, "is not used: with no url or context in [nats], the embedded server runs")
 		}

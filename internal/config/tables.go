@@ -27,6 +27,7 @@ type natsTable struct {
 	TLSCA       namedFile   `toml:"tls_ca" env:"NATS_CA" doc:"The path of the authority that signed the server's certificate, as PEM."`
 	TLSCert     namedFile   `toml:"tls_cert" env:"NATS_CERT" doc:"The path of a client certificate, as PEM."`
 	TLSKey      namedFile   `toml:"tls_key" env:"NATS_KEY" doc:"The path of the client certificate's key, as PEM."`
+	TLSFirst    boolean     `toml:"tls_first" default:"false" doc:"Starts TLS before the server's greeting, for a server with handshake_first."`
 	JSDomain    text        `toml:"js_domain" form:"token" doc:"The JetStream domain."`
 	InboxPrefix text        `toml:"inbox_prefix" form:"subject" doc:"The prefix of reply subjects, in place of _INBOX."`
 	Replicas    wholeNumber `toml:"replicas" min:"1" max:"5" doc:"Copies of all that shaper stores. The default is 3 on a cluster, else 1."`

@@ -14,7 +14,8 @@ import (
 // ForCommand connects for a command other than run, and fails at once if the server is away. With
 // the embedded server it joins the running worker's, or else starts one until the Link is closed.
 //
-// NATS does not answer a request that it forbids, so denied is called: see Link.Denial.
+// NATS does not answer a request that it forbids, so denied is called when that happens, and
+// Link.Denial then says what to grant.
 func ForCommand(ctx context.Context, file *config.File, denied func()) (*Link, error) {
 	options := []nats.Option{
 		nats.Name("shaper command"),
@@ -32,7 +33,7 @@ func ForCommand(ctx context.Context, file *config.File, denied func()) (*Link, e
 		}
 		return open(file, t, options)
 	}
-	return whileLocked(ctx, func() (*Link, error) {
+	return retryWhileFolderBusy(ctx, func() (*Link, error) {
 		server, err := embedded.StartPrivate(file.Embedded, file.NATS.JSDomain)
 		if locked, ok := errors.AsType[*embedded.LockedError](err); ok && locked.Worker != nil {
 			return join(file, locked, options)
@@ -45,8 +46,8 @@ func ForCommand(ctx context.Context, file *config.File, denied func()) (*Link, e
 	})
 }
 
-// join connects to the worker that has the data folder. If its server is not at the address that it
-// left, the worker is starting or stopping, and the result is locked.
+// join connects to the worker that has the data folder. If no server of that worker answers at the
+// address in the folder, the worker is starting or stopping, and the error is locked.
 func join(file *config.File, locked *embedded.LockedError, options []nats.Option) (*Link, error) {
 	link, err := open(file, embeddedTarget(file, locked.Worker.URL, nats.Token(file.Embedded.Token), nats.NoReconnect()), options)
 	switch {

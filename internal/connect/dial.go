@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"slices"
@@ -36,6 +37,10 @@ func (t target) dial(options ...nats.Option) (*nats.Conn, error) {
 		nc.Close()
 		return nil, fmt.Errorf("the NATS server at %s is version %s, and shaper needs 2.11 or later: upgrade the server", t, version)
 	}
+	if !nc.HeadersSupported() {
+		nc.Close()
+		return nil, fmt.Errorf("the NATS server at %s has headers turned off, and shaper needs them: remove no_header_support from its configuration", t)
+	}
 	return nc, nil
 }
 
@@ -48,6 +53,7 @@ func tooOld(version string) bool {
 func (t target) explain(err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	_, unreadable := errors.AsType[*fs.PathError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	op, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case isLoginError(err):
@@ -56,6 +62,12 @@ func (t target) explain(err error) error {
 		return fmt.Errorf("the certificate of NATS at %s is not trusted (%s): set nats.tls_ca to its authority, and use a host name that it lists", t, cause(err))
 	case op != nil && op.Op == "remote error":
 		return fmt.Errorf("NATS at %s refused the TLS connection (%s): set nats.tls_cert and nats.tls_key to a certificate that it trusts", t, cause(op.Err))
+	case notTLS:
+		return fmt.Errorf("NATS at %s does not start with a TLS handshake: remove nats.tls_first, or set handshake_first in that server's tls block", t)
+	case strings.Contains(err.Error(), "connections exceeded"):
+		return fmt.Errorf("%w at %s (%s): raise max_connections for the server or the account", errUnreachable, t, cause(err))
+	case op != nil && op.Op == "read" && op.Timeout(), errors.Is(err, io.EOF):
+		return fmt.Errorf("%w at %s (it accepts a connection, but sends no greeting): if it expects TLS first, set nats.tls_first, and otherwise check nats.url", errUnreachable, t)
 	case errors.Is(err, nats.ErrSecureConnWanted):
 		return fmt.Errorf("NATS at %s does not offer TLS: turn it on there, or remove tls:// and the tls_ keys from [nats]", t)
 	case errors.Is(err, nats.ErrNkeysNotSupported):

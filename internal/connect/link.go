@@ -1,4 +1,8 @@
-// Package connect reaches the NATS server that a file names, or its embedded one.
+// Package connect reaches the NATS server that a file names, or starts the embedded server.
+//
+// [ForWorker] waits for the server, and its connection reconnects for ever. [ForCommand] fails at once
+// if the server is away. Either way a failure is one sentence that says what to do, and shows no
+// credentials. Start at ForWorker; target.go turns the [nats] table into the client's options.
 package connect
 
 import (
@@ -20,6 +24,7 @@ type Link struct {
 	Space store.Space
 
 	server *embedded.Server
+	url    string // as the user gave it
 }
 
 // Domain is the JetStream domain, which may have come from a context.
@@ -28,8 +33,8 @@ func (l *Link) Domain() string { return l.Space.JS.Options().Domain }
 // Denial returns a sentence that says what to grant, if the connection's last fault was a missing
 // permission, and otherwise nil.
 func (l *Link) Denial() error {
-	if err := l.Space.Conn().LastError(); errors.Is(err, nats.ErrPermissionViolation) {
-		return store.ExplainDenial(l.Space.Conn(), err)
+	if denial := store.LastDenial(l.Space.Conn()); denial != nil {
+		return denial
 	}
 	return nil
 }
@@ -53,7 +58,7 @@ func open(file *config.File, t target, options []nats.Option) (*Link, error) {
 		nc.Close()
 		return nil, err
 	}
-	return &Link{Space: store.NewSpace(js, file.Worker.Namespace, file.Worker.Replicas)}, nil
+	return &Link{Space: store.NewSpace(js, file.Worker.Namespace, file.Worker.Replicas), url: t.url}, nil
 }
 
 // openOwn connects to a server of this process, which the Link then owns.
@@ -75,15 +80,16 @@ func embeddedTarget(file *config.File, url string, options ...nats.Option) targe
 	return target{url: url, domain: file.NATS.JSDomain, options: options}
 }
 
-// How long to wait for the data folder: a worker that has it may be stopping, and a command gives way.
+// How long to wait for the embedded server's data folder. A worker that holds the folder may be
+// stopping, and a command that holds it gives it up when asked.
 const (
 	waitForWorker  = 2 * time.Second
 	waitForCommand = 15 * time.Second
 	lockedPoll     = 50 * time.Millisecond
 )
 
-// whileLocked repeats try for as long as it is worth waiting for the data folder.
-func whileLocked(ctx context.Context, try func() (*Link, error)) (*Link, error) {
+// retryWhileFolderBusy repeats try while another process holds the data folder, within those times.
+func retryWhileFolderBusy(ctx context.Context, try func() (*Link, error)) (*Link, error) {
 	for start := time.Now(); ; {
 		link, err := try()
 		locked, ok := errors.AsType[*embedded.LockedError](err)

@@ -3,9 +3,9 @@ package connect
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -20,6 +20,7 @@ import (
 	"github.com/shaper/shaper/internal/config"
 	"github.com/shaper/shaper/internal/embedded"
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 func connectWorker(t *testing.T, file *config.File) (*Link, *observer.ObservedLogs, error) {
@@ -100,26 +101,46 @@ func TestEachDenialIsLoggedOnce(t *testing.T) {
 func TestDeadLinkIsNoticed(t *testing.T) {
 	t.Parallel()
 	s := natstest.Start(t)
-	proxy := ok(net.Listen("tcp", "127.0.0.1:0"))
-	defer proxy.Close()
-	upstreams := make(chan net.Conn, 100)
-	go func() {
-		for client, err := proxy.Accept(); err == nil; client, err = proxy.Accept() {
-			defer client.Close() // only when the test ends: the client is never told of a cut
-			upstream := ok(net.Dial("tcp", s.Addr().String()))
-			upstreams <- upstream
-			go func() { _, _ = io.Copy(client, upstream) }()
-			go func() { _, _ = io.Copy(upstream, client) }()
-		}
-	}()
-	_, logs, err := connectWorker(t, &config.File{NATS: config.NATS{URL: proxy.Addr().String()}})
+	proxy := testkit.StartProxy(t, s.Addr().String())
+	_, logs, err := connectWorker(t, &config.File{NATS: config.NATS{URL: proxy.Addr()}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	_ = (<-upstreams).Close()
+	proxy.Abandon()
 	natstest.Until(t, "a new connection", func() bool { return logs.FilterMessage("reconnected to NATS").Len() > 0 })
 	if !strings.Contains(fmt.Sprint(logs.All()), "stale connection") {
 		t.Errorf("it was not the pings that noticed: %v", logs.All())
+	}
+}
+
+func TestServerSettingsThatKeepAClientOutAreNamed(t *testing.T) {
+	t.Parallel()
+	cert, key := selfSigned(t)
+	tlsFirst := func(o *server.Options) {
+		o.TLSConfig = &tls.Config{Certificates: []tls.Certificate{ok(tls.LoadX509KeyPair(cert, key))}}
+		o.TLSHandshakeFirst, o.TLSTimeout = true, 30
+	}
+	for name, c := range map[string]struct {
+		server func(*server.Options)
+		client config.NATS
+		want   string // in the error
+	}{
+		"TLS first on both sides": {tlsFirst, config.NATS{TLSCA: cert, TLSFirst: true}, "<nil>"},
+		"TLS first on the server": {tlsFirst, config.NATS{TLSCA: cert}, "set nats.tls_first"},
+		"TLS first in the file":   {func(*server.Options) {}, config.NATS{TLSFirst: true}, "remove nats.tls_first"},
+		"no headers":              {func(o *server.Options) { o.NoHeaderSupport = true }, config.NATS{}, "no_header_support"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c.client.URL = natstest.Start(t, c.server).Addr().String()
+			link, err := ForCommand(t.Context(), &config.File{NATS: c.client}, nil)
+			if err == nil {
+				link.Close()
+			}
+			if !strings.Contains(fmt.Sprint(err), c.want) {
+				t.Errorf("got %v, want %q", err, c.want)
+			}
+		})
 	}
 }
 

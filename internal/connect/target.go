@@ -16,7 +16,7 @@ import (
 	"github.com/shaper/shaper/internal/config"
 )
 
-// target is a server and all that it takes to be let in.
+// target is a server with the options that are needed to log in to it.
 type target struct {
 	url     string
 	domain  string
@@ -64,6 +64,7 @@ func resolve(file config.NATS) (target, error) {
 	s.Password = cmp.Or(file.Password, s.Password)
 	s.CA, s.Cert, s.Key = cmp.Or(file.TLSCA, s.CA), cmp.Or(file.TLSCert, s.Cert), cmp.Or(file.TLSKey, s.Key)
 	s.Domain, s.InboxPrefix = cmp.Or(file.JSDomain, s.Domain), cmp.Or(file.InboxPrefix, s.InboxPrefix)
+	s.TLSFirst = s.TLSFirst || file.TLSFirst
 	return s.target()
 }
 
@@ -130,6 +131,14 @@ func (t target) String() string {
 
 var errBadURL = errors.New("nats.url is not a list of URLs such as nats://host:4222: in a password, write / ? # % and , as %2F %3F %23 %25 and %2C")
 
+// parseServer parses one server's URL, whose scheme may be left out.
+func parseServer(text string) (*url.URL, error) {
+	if !strings.Contains(text, "://") {
+		text = "nats://" + text
+	}
+	return url.Parse(text)
+}
+
 // hostsOf shows nothing of a list that it cannot parse, since any part of that may be a password.
 func hostsOf(urls string) (string, error) {
 	var hosts []string
@@ -137,13 +146,10 @@ func hostsOf(urls string) (string, error) {
 		if text = strings.TrimSpace(text); text == "" {
 			continue
 		}
-		if !strings.Contains(text, "://") {
-			if len(hosts) > 0 && strings.Contains(text, "@") && strings.Contains(urls, "://") {
-				return "", errBadURL // a comma has split a password
-			}
-			text = "nats://" + text
+		if !strings.Contains(text, "://") && len(hosts) > 0 && strings.Contains(text, "@") && strings.Contains(urls, "://") {
+			return "", errBadURL // a comma has split a password
 		}
-		u, err := url.Parse(text)
+		u, err := parseServer(text)
 		if err != nil || u.Host == "" || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
 			return "", errBadURL
 		}

@@ -32,7 +32,7 @@ type Events struct {
 // connection reconnects for ever.
 func ForWorker(ctx context.Context, file *config.File, events Events) (*Link, error) {
 	if file.UsesEmbedded() {
-		return whileLocked(ctx, func() (*Link, error) {
+		return retryWhileFolderBusy(ctx, func() (*Link, error) {
 			server, err := embedded.Start(file.Embedded, file.NATS.JSDomain, events.Log)
 			if err != nil {
 				return nil, err
@@ -96,7 +96,7 @@ func workerOptions(t target, events Events) []nats.Option {
 				faults.report(store.ExplainDenial(nc, err))
 			case sub != nil:
 				faults.report(fmt.Errorf("the subscription to %q: %w", sub.Subject, err))
-			case !nc.IsReconnecting(): // otherwise the handler above has it
+			case !nc.IsReconnecting(): // otherwise ReconnectErrHandler logs it
 				faults.report(err)
 			}
 		}),

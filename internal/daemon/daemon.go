@@ -158,6 +158,9 @@ func (d *Daemon) work(ctx context.Context, fail func(error)) error {
 	if err != nil {
 		return err
 	}
+	moving, stopMoving := context.WithCancel(ctx)
+	defer stopMoving()
+	go link.MoveWhileCutOff(moving, worker.CutOff, d.log.Logger) // It is not waited for, since a stuck worker blocks it.
 	return worker.Run(ctx)
 }
 

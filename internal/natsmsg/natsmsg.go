@@ -1,4 +1,8 @@
 // Package natsmsg makes a message safe to republish.
+//
+// Some headers are instructions: Nats-Rollup purges a stream, and Status makes a client take the message
+// for the server's. [Header] renames such headers so that they are only data, and [Restore] gives back
+// the original names exactly. [Escape] and [Unescape] do the same for any text used as a header's value.
 package natsmsg
 
 import (
@@ -17,7 +21,7 @@ import (
 const Prefix = "Shaper-Original-"
 
 // Header returns a copy of m's headers that instructs no server or client: Nats-* ones, Status and
-// Description go under Prefix. So do names that a client would refuse to send, and those in own,
+// Description go under Prefix. So do names that a client would refuse to send, and the names in own,
 // which the caller is about to set itself. The copy shares its values with m.
 func Header(m *message.Message, own ...string) nats.Header {
 	return fill(make(nats.Header, len(m.Header)+len(own)), m, own)
@@ -45,7 +49,9 @@ func fill(header nats.Header, m *message.Message, own []string) nats.Header {
 			name = Prefix + name[:4] + "_" + escapeName(name[5:])
 		case is("Status"), is("Description"), slices.ContainsFunc(own, is), strings.HasPrefix(name, Prefix),
 			!ValidName(name):
-			if name = escapeName(name); startsWith(name, "Nats_") {
+			name = escapeName(name)
+			// Restore would take such a name for a renamed Nats-* header.
+			if startsWith(name, "Nats_") {
 				name = name[:4] + "%5F" + name[5:]
 			}
 			name = Prefix + name

@@ -1,4 +1,7 @@
 // Package subject compares NATS subject patterns as sets of subjects.
+//
+// In a pattern, "*" stands for one token and a final ">" for one or more. Patterns must be valid, and a
+// plain subject is a pattern too. Everything here is built on [Intersect].
 package subject
 
 import (
@@ -62,7 +65,7 @@ func Reduce(patterns []string) []string {
 }
 
 // Disjoint returns sorted patterns that match all that the given ones do, and of which no two
-// overlap, as a stream's must not. Two that partly overlap give way to a wider one.
+// overlap, as a stream's must not. Two patterns that partly overlap are replaced by a wider pattern.
 func Disjoint(patterns []string) []string {
 	var out []string
 	for _, p := range Reduce(patterns) {

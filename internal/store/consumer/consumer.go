@@ -1,4 +1,8 @@
-// Package consumer names the durable consumers that routes read through, and finds them again.
+// Package consumer names, lists and deletes the durable consumers that routes read through, and keeps
+// the subjects of the streams that shaper creates for routes.
+//
+// It changes only what carries the namespace's metadata, and never a user's own stream or consumer.
+// Start at [Name] for consumers, and at [CreateStream] for streams. Package sources does the reading.
 package consumer
 
 import (
@@ -42,7 +46,7 @@ func Subjects(cfg jetstream.ConsumerConfig) []string {
 	return []string{cmp.Or(cfg.FilterSubject, ">")}
 }
 
-// Backlog counts the messages that a consumer is still to read, or that have no ack.
+// Backlog counts the messages that a consumer has yet to deliver, or has delivered without an ack.
 func Backlog(c *jetstream.ConsumerInfo) uint64 { return c.NumPending + uint64(c.NumAckPending) }
 
 // Info describes a consumer that shaper created.

@@ -25,10 +25,15 @@ func CreateStream(ctx context.Context, space store.Space, name string) (jetstrea
 	})
 }
 
-// placeholder is a subject that nothing is published to. A stream must have one.
+// placeholder is a subject that nothing is published to. A stream must have at least one subject.
 func placeholder(space store.Space, stream string) string { return space.Subject("stream", stream) }
 
-// OwnsStream reports whether a stream came from CreateStream. No other is ever changed.
+// StreamSubjects returns the subjects of a stream to which messages are published.
+func StreamSubjects(space store.Space, cfg jetstream.StreamConfig) []string {
+	return slices.DeleteFunc(slices.Clone(cfg.Subjects), func(s string) bool { return s == placeholder(space, cfg.Name) })
+}
+
+// OwnsStream reports whether a stream came from CreateStream. shaper changes no other stream.
 func OwnsStream(space store.Space, cfg jetstream.StreamConfig) bool {
 	return cfg.Metadata[namespaceKey] == space.Namespace
 }
@@ -67,8 +72,9 @@ func Delete(ctx context.Context, space store.Space, c Info) error {
 	return Trim(ctx, space, c.Stream)
 }
 
-// updating holds a mutex for each connection, since a stream has no compare-and-set. What another
-// worker overwrites is put back by the route's Reader, which calls Cover whenever it checks.
+// updating holds a mutex for each connection, so that a worker's routes change a stream in turn: NATS
+// has no compare-and-set for a stream's settings. If another worker overwrites a change, the route's
+// Reader calls Cover again at its next audit.
 var updating sync.Map
 
 func setSubjects(ctx context.Context, space store.Space, name string, want func(jetstream.Stream) ([]string, error)) error {

@@ -16,10 +16,10 @@ import (
 
 // A stream with gaps is read with acks in any order, redeliveries, and restarts from the mark that
 // deliver everything again. A plain set says what is finished.
-func TestLedgerAgreesWithASet(t *testing.T) {
+func TestTrackerAgreesWithASet(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
-		var l ledger
+		var l ackTracker
 		var stream []uint64
 		var seq uint64
 		for range 400 {
@@ -61,7 +61,7 @@ func TestLedgerAgreesWithASet(t *testing.T) {
 				}
 			},
 			"restart": func(*rapid.T) {
-				l, next = ledger{past: must(decodeMark(l.mark(mark{}).encode()))}, 0
+				l, next = ackTracker{past: must(decodeMark(l.mark(mark{}).encode()))}, 0
 				clear(held)
 			},
 			"": func(t *rapid.T) {
@@ -128,7 +128,7 @@ func FuzzReceipt(f *testing.F) {
 // after all, if its ack were lost.
 func TestMarkCoversAWindowFullOfGaps(t *testing.T) {
 	t.Parallel()
-	var l ledger
+	var l ackTracker
 	for seq := uint64(1); l.held < defaultWindow; seq += 2 {
 		l.admit(seq, 1, 1)
 		l.admit(seq+1, 1, 1)

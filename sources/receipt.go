@@ -17,13 +17,13 @@ type receipt struct {
 }
 
 // ackAddress is a reply subject with its stream sequence cut out. The server looks an ack up by that
-// sequence alone, so the latest delivery's address serves for all, and none need be kept.
+// sequence alone, so the latest delivery's address serves for every message, and no reply subjects are kept.
 type ackAddress struct{ head, tail string }
 
 const ackPrefix = "$JS.ACK."
 
 func parseReceipt(reply string) (receipt, bool) {
-	skip := 7
+	skip := 7 // the tokens before seq, in the form with a domain and an account
 	if dots := strings.Count(reply, "."); dots == 8 {
 		skip = 5
 	} else if dots < 10 {
