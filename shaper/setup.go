@@ -184,10 +184,10 @@ func (w *Worker) final(err error) error {
 	_, refused := errors.AsType[*jetstream.APIError](err)
 	// A server that has just restarted may not know of a stream yet.
 	const noPeers, noStream = 10005, jetstream.JSErrCodeStreamNotFound
-	switch denial := w.nc.LastError(); {
-	case errors.Is(denial, nats.ErrPermissionViolation):
+	switch denial := store.LastDenial(w.nc); {
+	case denial != nil:
 		// A request that is denied is never answered.
-		return &SetupError{fmt.Errorf("%w (docs/guarantees.md lists all that it needs)", store.ExplainDenial(w.nc, denial))}
+		return &SetupError{fmt.Errorf("%w (docs/guarantees.md lists all that it needs)", denial)}
 	case errors.Is(err, store.ErrNewerFormat), refused && !store.IsTransient(err) && !store.IsFull(err) && !store.HasCode(err, noPeers, noStream):
 		return &SetupError{err}
 	}

@@ -3,12 +3,12 @@ package sinks
 import (
 	"errors"
 	"maps"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/shaper/shaper/internal/store"
 )
 
 // denials records the subjects that a server has refused a connection's publishes to. The server
@@ -63,14 +63,12 @@ func (d *denials) record(err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.handled = err
-	_, rest, _ := strings.Cut(err.Error(), "Violation for Publish to ")
-	quoted, _ := strconv.QuotedPrefix(rest)
-	subject, _ := strconv.Unquote(quoted)
-	if subject == "" {
+	denial := store.ParseDenial(d.conn, err)
+	if denial == nil || denial.Subscribing {
 		return
 	}
 	d.latest = time.Now()
-	d.subjects[subject] = d.latest
+	d.subjects[denial.Subject] = d.latest
 	if old := d.latest.Add(-3 * confirmTimeout); d.pruned.Before(old) {
 		maps.DeleteFunc(d.subjects, func(_ string, at time.Time) bool { return at.Before(old) })
 		d.pruned = d.latest

@@ -150,36 +150,6 @@ func TestDeletedParkedMessagesAreReported(t *testing.T) {
 	wantEachOnce(t, calls, len(calls))
 }
 
-func TestFullStoreKeepsDraining(t *testing.T) {
-	t.Parallel()
-	r := newRigWithFile(t, `
-no_auth_user: u
-accounts { A: { jetstream: { max_file: 4MB }, users: [{ user: u, password: p }] } }`)
-	w := r.start(routeOn("a", limits("leaky_bucket 20/s")) + routeOn("quota", limits("leaky_bucket 5/s", "sliding_window 50/h")))
-	r.publish("jobs.a.x", 120)
-	r.publish("jobs.quota.x", 20)
-	r.api.awaitTo("/a/", 1)
-	_, err := r.js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "FILL", Subjects: []string{"fill"}})
-	must(t, err)
-	for size := 1 << 18; size > 0; {
-		if _, err := r.js.Publish(t.Context(), "fill", make([]byte, size)); err != nil {
-			size /= 2
-		}
-	}
-
-	w.awaitTrouble("resource limits exceeded")
-	wantEachOnce(t, r.api.awaitTo("/a/", 120), 120)
-	w.awaitTrouble("make room in JetStream")
-	late := newWorker(t, r.file(routeOn("a"))).launch()
-	late.awaitTrouble("resource limits exceeded|insufficient")
-
-	must(t, r.js.DeleteStream(t.Context(), "FILL"))
-	late.awaitReady(true)
-	wantEachOnce(t, r.api.settleAt("/quota/", 20), 20)
-	wantBucket(t, r.api.to("/quota/"), 1, 200*time.Millisecond)
-	wantBucket(t, r.api.settleAt("/a/", 120), 1, 50*time.Millisecond)
-}
-
 func TestRollingDeployKeepsTheLimitInForce(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

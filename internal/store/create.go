@@ -34,7 +34,6 @@ func (s Space) EnsureStream(ctx context.Context, cfg jetstream.StreamConfig, for
 		err = ErrNewerFormat
 	}
 	if err != nil {
-		s.MakeRoom(ctx, err)
 		return nil, fmt.Errorf("stream %s: %w", cfg.Name, err)
 	}
 	return stream, nil

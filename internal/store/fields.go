@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"time"
 
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -12,52 +13,36 @@ func AppendField[T string | []byte](b []byte, field T) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(field))), field...)
 }
 
-// Fields reads varints and fields. After a fault every read gives zero, so a caller checks Err once.
-type Fields struct {
-	rest []byte
-	err  error
-}
+// Fields reads unsigned varints and fields. After a fault every read gives zero, so a caller checks
+// Err once, at the end.
+type Fields struct{ r stored.Reader }
 
-// ReadFields starts on data, whose first varint is its version. It refuses a later one than given.
+// ReadFields starts on data, whose first varint is its version. It refuses a later version than given.
 func ReadFields(data []byte, version uint64) Fields {
-	f := Fields{rest: data}
+	f := Fields{stored.Reader{Rest: data}}
 	switch have := f.Uint(); {
 	case have == 0:
-		f.fail(ErrDamaged)
+		f.r.Fail()
 	case have > version:
-		f.fail(ErrNewerFormat)
+		f.r = stored.Reader{Err: ErrNewerFormat}
 	}
 	return f
 }
 
-func (f *Fields) fail(err error) {
-	if f.err == nil {
-		f.rest, f.err = nil, err
-	}
-}
-
 // Err returns the first fault.
-func (f *Fields) Err() error { return f.err }
+func (f *Fields) Err() error { return f.r.Err }
 
 // More reports whether anything is left to read.
-func (f *Fields) More() bool { return len(f.rest) > 0 }
+func (f *Fields) More() bool { return len(f.r.Rest) > 0 }
 
 // Uint reads a varint.
-func (f *Fields) Uint() uint64 {
-	value, size := binary.Uvarint(f.rest)
-	if size <= 0 {
-		f.fail(ErrDamaged)
-		return 0
-	}
-	f.rest = f.rest[size:]
-	return value
-}
+func (f *Fields) Uint() uint64 { return f.r.Uint() }
 
 // Count reads the number of things that follow. It is never more than the bytes that are left.
 func (f *Fields) Count() int {
 	count := f.Uint()
-	if count > uint64(len(f.rest)) {
-		f.fail(ErrDamaged)
+	if count > uint64(len(f.r.Rest)) {
+		f.r.Fail()
 		return 0
 	}
 	return int(count)
@@ -66,15 +51,15 @@ func (f *Fields) Count() int {
 // Bytes reads a field, without copying it.
 func (f *Fields) Bytes() []byte {
 	size := f.Count()
-	field := f.rest[:size:size]
-	f.rest = f.rest[size:]
+	field := f.r.Rest[:size:size]
+	f.r.Rest = f.r.Rest[size:]
 	return field
 }
 
 // Text reads a field as a string.
 func (f *Fields) Text() string { return string(f.Bytes()) }
 
-// AppendMessage appends all of a message but what the worker sets.
+// AppendMessage appends a message, without the fields that the worker sets.
 func AppendMessage(b []byte, m *message.Message) []byte {
 	b = AppendField(b, m.Subject)
 	b = binary.AppendUvarint(b, m.Sequence)

@@ -2,12 +2,10 @@ package store
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/timer"
 )
@@ -15,8 +13,8 @@ import (
 // A full store refuses every write, also the leases, budgets and orders that are needed to drain it.
 // So workers keep a reserve of filler messages, and a writer that is refused deletes some of them.
 //
-// The reserve is among the parked messages because parking stops before the store is full. In a
-// cluster, a stream that is written to on a full server loses its leader, and cannot be purged.
+// This works at an account's limit, and at a single server's. When the servers of a cluster reach
+// their own limit they stop replicating, and so cannot delete messages either.
 
 const (
 	// The reserve has at most reserveBlocks messages, and at most a sixteenth of the free room.
@@ -44,12 +42,11 @@ type releases struct {
 
 func (s Space) reserveSubject() string { return s.Subject("parked", "reserve") }
 
-// MakeRoom gives up a part of the reserve if err may come from a full store, and a release is due.
+// MakeRoom gives up a part of the reserve if err says that the store is full, and a release is due.
 // It reports whether it freed anything. The caller tries its write again in either case.
 func (s Space) MakeRoom(ctx context.Context, err error) bool {
-	leaderless := HasCode(err, codeNoLeader) || errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse)
 	r := s.releases
-	if r == nil || !IsFull(err) && !leaderless || !r.mu.TryLock() {
+	if r == nil || !IsFull(err) || !r.mu.TryLock() {
 		return false
 	}
 	defer r.mu.Unlock()

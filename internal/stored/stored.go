@@ -4,6 +4,7 @@
 package stored
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 )
@@ -37,12 +38,18 @@ type Reader struct {
 	Err  error
 }
 
-// Fail marks the bytes as damaged.
-func (r *Reader) Fail() { r.Rest, r.Err = nil, ErrDamaged }
+// Fail marks the bytes as damaged, unless there has been a fault already.
+func (r *Reader) Fail() { r.Rest, r.Err = nil, cmp.Or(r.Err, ErrDamaged) }
 
-// Int reads one number.
+// Int reads one signed number.
 func (r *Reader) Int() int64 {
-	v, n := binary.Varint(r.Rest)
+	u := r.Uint()
+	return int64(u>>1) ^ -int64(u&1) // The lowest bit is the sign, as in binary.AppendVarint.
+}
+
+// Uint reads one unsigned number, as binary.AppendUvarint writes it.
+func (r *Reader) Uint() uint64 {
+	v, n := binary.Uvarint(r.Rest)
 	if n <= 0 {
 		r.Fail()
 		return 0

@@ -85,11 +85,8 @@ const fullTimeout = 5 * time.Second
 // have lapsed are dropped, and the key is deleted when no order is left.
 func (s *Store) Change(ctx context.Context, owner string, edit func(*Orders)) error {
 	for began := time.Now(); ; {
-		err := store.Retry(ctx, func() error {
-			err := s.tryChange(ctx, owner, edit)
-			s.space.MakeRoom(ctx, err)
-			return err
-		})
+		err := store.Retry(ctx, func() error { return s.tryChange(ctx, owner, edit) })
+		s.space.MakeRoom(ctx, err)
 		switch {
 		case err == nil:
 			s.space.Announce()

@@ -250,8 +250,10 @@ func (s *Store) leaveReceipts(ctx context.Context, records []uint64) error {
 	var receipts []*nats.Msg
 	err = s.stream.Get(ctx, unsettled, func(_ int, m *store.Stored) error {
 		msgs, err := s.open(ctx, m, nil)
-		data, _ := json.Marshal(receipt{lockFormat, lettersOf(msgs)}) // Numbers always encode.
-		receipts = append(receipts, store.NewMsg(s.receiptSubject(), data))
+		if letters := lettersOf(msgs); len(letters) > 0 {
+			data, _ := json.Marshal(receipt{lockFormat, letters}) // Numbers always encode.
+			receipts = append(receipts, store.NewMsg(s.receiptSubject(), data))
+		}
 		return err
 	})
 	for _, ack := range s.stream.Publish(ctx, receipts) {
