@@ -30,7 +30,7 @@ func (r *rig) emit(subject string, count int) {
 func TestFullCoreRouteDropsTheLongestLinesNewest(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	w := r.start(coreRoute("r", perKey, "ordered = true", `source.max_bytes = "100KiB"`))
+	w := r.start(coreRoute("r", perKey, "ordered = true", `source.max_bytes = "180KiB"`))
 	w.run("pause", "r")
 	r.emit("live.r.long", 300)
 	r.emit("live.r.short", 10)

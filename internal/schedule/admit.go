@@ -101,9 +101,8 @@ func (r *Route) sendable(it *Item, now Instant) bool {
 	return it.Disposition == nil && it.retryAt() <= now && r.judge(it, now) == nil
 }
 
-// footprint is what a message counts toward MemoryLimit. The least keeps tiny messages from using
-// many times that in overhead.
-func (it *Item) footprint() int64 { return max(int64(it.size), 128) }
+// footprint is what a message counts toward MemoryLimit.
+func (it *Item) footprint() int64 { return message.Footprint(int(it.size), len(it.Header)) }
 
 var outOfMemory = &Disposition{Reason: message.ReasonOverflow, Detail: "the source's max_bytes was reached", Drop: true}
 

@@ -165,7 +165,7 @@ func TestFullDeadLettersStopOnlyLinesWithOneToStore(t *testing.T) {
 
 func TestAtTheMemoryLimitTheLongestLineLosesItsNewest(t *testing.T) {
 	policy := policyOf()
-	policy.Paused, policy.MemoryLimit = true, 10*128
+	policy.Paused, policy.MemoryLimit = true, 10*message.Footprint(8, 0)
 	r := newRig(t, bySubject, policy)
 	r.publish("hot", 20)
 	r.publish("quiet", 3)
