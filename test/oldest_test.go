@@ -20,7 +20,7 @@ var mainPaths = []string{
 	"TestDeletedConsumerSendsNoHistory",
 	"TestDeletedSourceStreamIsNamedAndAwaited",
 	"TestOwnStoreDeletedUnderAWorker",
-	"TestFullStoreKeepsDraining",
+	"TestEverythingWorksInAFullStoreOncePublishersStop",
 	"TestCoreRouteIsHandedOverWhole",
 }
 

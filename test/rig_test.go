@@ -41,11 +41,15 @@ func (r *rig) start(routes string) *worker {
 	return newWorker(r.t, r.file(routes)).start()
 }
 
+// retryWhileNoStream is for a cluster, where a client's server may hear of a new stream only after
+// the stream has been created.
+var retryWhileNoStream = jetstream.WithRetryAttempts(20)
+
 // publish stores count messages with the bodies {"n":1}, {"n":2} and so on.
 func (r *rig) publish(subject string, count int) {
 	r.t.Helper()
 	for n := range count {
-		_, err := r.js.Publish(r.t.Context(), subject, fmt.Appendf(nil, `{"n":%d}`, n+1))
+		_, err := r.js.Publish(r.t.Context(), subject, fmt.Appendf(nil, `{"n":%d}`, n+1), retryWhileNoStream)
 		must(r.t, err)
 	}
 }

@@ -62,7 +62,7 @@ func TestOldServerIsRefusedByName(t *testing.T) {
 
 func TestCommandDoesNotWaitForAServer(t *testing.T) {
 	t.Parallel()
-	address := fmt.Sprint("127.0.0.1:", natstest.FreePort(t))
+	address := fmt.Sprint("127.0.0.1:", testkit.Port(t))
 	_, err := ForCommand(t.Context(), &config.File{NATS: config.NATS{URL: "ann:hunter2@" + address}}, nil)
 	if !strings.HasPrefix(fmt.Sprint(err), "cannot reach NATS at "+address+" (connection refused)") {
 		t.Error(err)

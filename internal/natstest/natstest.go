@@ -141,15 +141,15 @@ func Must(t testing.TB, errs ...error) {
 	}
 }
 
-// Until fails the test unless ok becomes true within Patience.
+// Until fails the test unless ok becomes true within Patience. It asks less often if ok is slow, so
+// that waiting does not take the CPU from what is being waited for.
 func Until(t testing.TB, what string, ok func() bool) {
 	t.Helper()
-	for end := time.Now().Add(Patience); !ok(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(end) {
+	end := time.Now().Add(Patience)
+	for asked := time.Now(); !ok(); asked = time.Now() {
+		if asked.After(end) {
 			t.Fatalf("waited %v for %s", Patience, what)
 		}
+		time.Sleep(min(max(4*time.Since(asked), 10*time.Millisecond), 100*time.Millisecond))
 	}
 }
-
-// FreePort is testkit.Port.
-func FreePort(t testing.TB) int { return testkit.Port(t) }
