@@ -15,12 +15,14 @@ import (
 
 // File appends a line of JSON for each message. A message is delivered once it is written and, in a
 // regular file, synced. Routes may share a path, and the file may be rotated at any time.
+//
+// A write that fails is an outage. To survive a closed standard output, a program must ignore SIGPIPE.
 type File struct {
 	// Path is created if it is missing. "-", the default, is standard output.
 	Path string
 }
 
-// writeSize is how many bytes of lines are gathered before they are written.
+// writeSize is how many bytes of lines are collected before they are written.
 const writeSize = 1 << 20
 
 // pathLocks holds a *sync.Mutex for each path, since a pipe tears long writes that overlap.
@@ -39,9 +41,9 @@ func (s File) Open(ctx context.Context, _ shaper.Env, done func(...*shaper.Call)
 	if err := s.Validate(); err != nil {
 		return nil, err
 	}
-	sender := &fileSender{ctx: ctx, done: done, entries: newQueue[entry]()}
+	sender := &fileSender{ctx: ctx, done: done, entries: newQueue[fileEntry]()}
 	if s.Path == "" || s.Path == "-" {
-		sender.out.open = os.Stdout
+		sender.out.stream = os.Stdout
 	} else {
 		sender.out.path = filepath.Clean(s.Path)
 	}
@@ -49,17 +51,18 @@ func (s File) Open(ctx context.Context, _ shaper.Env, done func(...*shaper.Call)
 	return sender, nil
 }
 
+// fileSender writes on a goroutine of its own, so a file that blocks holds up only the routes that use it.
 type fileSender struct {
 	ctx     context.Context
 	done    func(...*shaper.Call)
-	entries *queue[entry]
+	entries *queue[fileEntry]
 	running sync.WaitGroup
 	out     output
 	lines   []byte
 }
 
-// entry is a call and when it was released, which a slow disk does not change.
-type entry struct {
+// fileEntry is a call, and the time for its line: when the limits released it, however slow the disk is.
+type fileEntry struct {
 	call *shaper.Call
 	at   time.Time
 }
@@ -71,11 +74,11 @@ func (s *fileSender) Check(*shaper.Message) error { return nil }
 func (s *fileSender) Send(calls []*shaper.Call) {
 	now := time.Now()
 	for _, call := range calls {
-		s.entries.put(entry{call, now})
+		s.entries.put(fileEntry{call, now})
 	}
 }
 
-func (s *fileSender) write(entries []entry) {
+func (s *fileSender) write(entries []fileEntry) {
 	var calls []*shaper.Call
 	for i, e := range entries {
 		calls, s.lines = append(calls, e.call), capture.Append(s.lines, e.at, e.call.Messages[0])
@@ -87,6 +90,7 @@ func (s *fileSender) write(entries []entry) {
 	}
 }
 
+// flush writes the collected lines, and returns the answer for all of their calls.
 func (s *fileSender) flush(first *shaper.Call) shaper.Answer {
 	lines := s.lines
 	s.lines = nil
@@ -111,30 +115,31 @@ func (s *fileSender) flush(first *shaper.Call) shaper.Answer {
 func (s *fileSender) Close() error {
 	s.entries.close()
 	s.running.Wait()
-	if !s.out.busy.TryLock() {
+	if !s.out.mu.TryLock() {
 		return nil // An abandoned write still has the file.
 	}
-	defer s.out.busy.Unlock()
-	return s.out.close()
+	defer s.out.mu.Unlock()
+	return s.out.closeLocked()
 }
 
-// output is a path, or standard output if that is empty.
+// output is where lines go. An empty path means standard output.
 type output struct {
 	path string
-	busy sync.Mutex
-	// open is kept only for what is not a regular file. Opening one of those for each write
-	// follows rotation, and costs little beside the sync.
-	open *os.File
+	// mu is held for a whole write, which may never end.
+	mu sync.Mutex
+	// stream is a pipe or a device, which stays open. A regular file is opened for each write, which
+	// follows its rotation and costs little beside the sync.
+	stream *os.File
 }
 
 func (o *output) append(lines []byte) error {
-	o.busy.Lock()
-	defer o.busy.Unlock()
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	lock, _ := pathLocks.LoadOrStore(o.path, new(sync.Mutex))
 	lock.(*sync.Mutex).Lock()
 	defer lock.(*sync.Mutex).Unlock()
 
-	if o.open == nil {
+	if o.stream == nil {
 		file, err := os.OpenFile(o.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 		if err != nil {
 			return err
@@ -142,21 +147,21 @@ func (o *output) append(lines []byte) error {
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
 			return errors.Join(appendAndSync(file, info.Size(), lines), file.Close())
 		}
-		o.open = file
+		o.stream = file
 	}
-	_, err := o.open.Write(lines)
+	_, err := o.stream.Write(lines)
 	if err != nil {
-		return errors.Join(err, o.close())
+		return errors.Join(err, o.closeLocked())
 	}
 	return nil
 }
 
-func (o *output) close() error {
-	if o.path == "" || o.open == nil {
+func (o *output) closeLocked() error {
+	if o.path == "" || o.stream == nil {
 		return nil
 	}
-	file := o.open
-	o.open = nil
+	file := o.stream
+	o.stream = nil
 	return file.Close()
 }
 

@@ -76,6 +76,25 @@ func TestFileGivesUpOnAPipeThatNobodyReads(t *testing.T) {
 	if _, err := read.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
+	other := sinktest.Open(t, File{filepath.Join(t.TempDir(), "out.jsonl")}, nil)
+	sinktest.Expect(t, other.Job(), shaper.Delivered, "")
 	r.Cancel()
 	sinktest.Expect(t, r.Next().Answer, shaper.Unsent, "")
+}
+
+func TestFileOnAClosedPipeIsInAnOutage(t *testing.T) {
+	read, write, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer write.Close()
+	stdout := os.Stdout
+	os.Stdout = write
+	r := sinktest.Open(t, File{}, nil)
+	os.Stdout = stdout
+
+	sinktest.Expect(t, r.Job(), shaper.Delivered, "")
+	read.Close()
+	sinktest.Expect(t, r.Job(), shaper.Outage, "write")
+	sinktest.Expect(t, r.Job(), shaper.Outage, "write")
 }

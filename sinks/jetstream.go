@@ -36,24 +36,19 @@ const (
 // Validate reports the mistakes that can be found offline.
 func (s JetStream) Validate() error { return NATS(s).Validate() }
 
-// Traits returns those of its Senders, which need a connection to be opened.
-func (JetStream) Traits() shaper.Traits { return shaper.Traits{Concurrency: streamConcurrency} }
-
 // Open implements shaper.Sink.
 func (s JetStream) Open(ctx context.Context, env shaper.Env, done func(...*shaper.Call)) (shaper.Sender, error) {
-	p, err := newPublisher(ctx, env.Conn, s.Subject, done)
+	return openPublisher(ctx, env, s.Subject, shaper.Traits{Concurrency: streamConcurrency}, done, startJetStream)
+}
+
+func startJetStream(p *publisher) (shaper.Sender, error) {
+	inbox, acks := p.conn.NewInbox()+".", make(chan *nats.Msg, 2*streamConcurrency)
+	sub, err := p.conn.ChanSubscribe(inbox+"*", acks)
 	if err != nil {
-		return nil, err
-	}
-	sender := &streamSender{
-		publisher: p,
-		inbox:     env.Conn.NewInbox() + ".",
-		acks:      make(chan *nats.Msg, 2*streamConcurrency),
-	}
-	if sender.sub, err = env.Conn.ChanSubscribe(sender.inbox+"*", sender.acks); err != nil {
 		p.denials.close()
 		return nil, fmt.Errorf("subscribing to the stream's acks: %w", err)
 	}
+	sender := &streamSender{publisher: p, inbox: inbox, sub: sub, acks: acks}
 	sender.running.Go(sender.run)
 	return sender, nil
 }
@@ -68,23 +63,22 @@ type streamSender struct {
 	acks    chan *nats.Msg
 	running sync.WaitGroup
 
-	// awaited[i] is publish number first+i. Its call is nil once it has an answer.
-	awaited []awaited
+	// pending[i] is publish number first+i. Its call is nil once it has an answer.
+	pending []pendingPublish
 	first   uint64
-	// answered is the calls that have yet to be handed to done.
+	// answered holds the calls that have yet to be handed to done.
 	answered []*shaper.Call
 	id       [1]string // reused for each publish
 }
 
-type awaited struct {
+// pendingPublish is a publish that waits for its ack.
+type pendingPublish struct {
 	departure
 
 	call *shaper.Call
-	// withID is false for a message that has no room for anything of ours.
+	// withID is false for a message that is too large to carry a Nats-Msg-Id as well.
 	withID bool
 }
-
-func (*streamSender) Traits() shaper.Traits { return JetStream{}.Traits() }
 
 func (s *streamSender) run() {
 	var overdue <-chan time.Time
@@ -100,21 +94,21 @@ func (s *streamSender) run() {
 			s.readAck(ack)
 		case <-overdue:
 			overdue = nil
-			s.giveUp()
+			s.answerOverdue()
 		case <-cancelled:
 			cancelled = nil
-			s.giveUp()
+			s.answerOverdue()
 		}
 		s.readAcks()
-		for len(s.awaited) > 0 && s.awaited[0].call == nil {
-			s.awaited, s.first = s.awaited[1:], s.first+1
+		for len(s.pending) > 0 && s.pending[0].call == nil {
+			s.pending, s.first = s.pending[1:], s.first+1
 		}
 		if len(s.answered) > 0 {
 			s.done(s.answered...)
 			clear(s.answered)
 			s.answered = s.answered[:0]
 		}
-		if overdue == nil && len(s.awaited) > 0 {
+		if overdue == nil && len(s.pending) > 0 {
 			overdue = time.After(overdueEvery)
 		}
 	}
@@ -126,12 +120,12 @@ func (s *streamSender) publishAll(calls []*shaper.Call, withID bool) {
 	}
 	if left, ok := s.depart(calls); ok {
 		for _, call := range calls {
-			s.publish(awaited{left, call, withID})
+			s.publish(pendingPublish{left, call, withID})
 		}
 	}
 }
 
-func (s *streamSender) publish(a awaited) {
+func (s *streamSender) publish(a pendingPublish) {
 	m := a.call.Messages[0]
 	subject, err := s.subject.Render(m)
 	if err != nil {
@@ -146,10 +140,10 @@ func (s *streamSender) publish(a awaited) {
 		header = tightHeader(m)
 	}
 	var buf [96]byte
-	reply := strconv.AppendUint(append(buf[:0], s.inbox...), s.first+uint64(len(s.awaited)), 36)
+	reply := strconv.AppendUint(append(buf[:0], s.inbox...), s.first+uint64(len(s.pending)), 36)
 	switch err := s.conn.PublishMsg(&nats.Msg{Subject: subject, Reply: string(reply), Header: header, Data: m.Body}); {
 	case err == nil:
-		s.awaited = append(s.awaited, a)
+		s.pending = append(s.pending, a)
 	case a.withID && errors.Is(err, nats.ErrMaxPayload):
 		a.withID = false
 		s.publish(a)
@@ -158,7 +152,7 @@ func (s *streamSender) publish(a awaited) {
 	}
 }
 
-func (s *streamSender) answer(a *awaited, answer shaper.Answer) {
+func (s *streamSender) answer(a *pendingPublish, answer shaper.Answer) {
 	a.call.Answer = answer
 	s.answered, a.call = append(s.answered, a.call), nil
 }
@@ -171,17 +165,17 @@ func (s *streamSender) readAcks() {
 
 func (s *streamSender) readAck(ack *nats.Msg) {
 	number, err := strconv.ParseUint(strings.TrimPrefix(ack.Subject, s.inbox), 36, 64)
-	if err != nil || number-s.first >= uint64(len(s.awaited)) {
+	if err != nil || number-s.first >= uint64(len(s.pending)) {
 		return
 	}
-	a := &s.awaited[number-s.first]
+	a := &s.pending[number-s.first]
 	if a.call == nil {
 		return
 	}
 	answer, ok := s.meaning(ack)
 	switch {
 	case !ok: // A subscriber that is no stream has answered. The stream's ack may still come.
-	case answer.Outcome == shaper.Unusable && a.withID: // It may fit without our header.
+	case answer.Outcome == shaper.Unusable && a.withID: // The message may fit without a Nats-Msg-Id.
 		call := a.call
 		a.call = nil
 		s.publishAll([]*shaper.Call{call}, false)
@@ -197,7 +191,7 @@ const (
 	codeSealed          = 10109
 )
 
-// meaning returns what an ack says, if it is one.
+// meaning returns what a reply says, and false if the reply is not from a stream.
 func (s *streamSender) meaning(ack *nats.Msg) (shaper.Answer, bool) {
 	if bytes.HasPrefix(ack.Data, []byte(`{"stream":`)) && !bytes.Contains(ack.Data, []byte(`"error":`)) {
 		return shaper.Answer{Outcome: shaper.Delivered}, true
@@ -226,13 +220,13 @@ func (s *streamSender) meaning(ack *nats.Msg) (shaper.Answer, bool) {
 	return answer, true
 }
 
-// giveUp answers the publishes whose acks will not come.
-func (s *streamSender) giveUp() {
+// answerOverdue answers the publishes whose acks will not come.
+func (s *streamSender) answerOverdue() {
 	s.readAcks()
 	reconnects, connected := s.conn.Stats().Reconnects, s.conn.IsConnected()
 	late := time.Now().Add(-confirmTimeout)
-	for i := range s.awaited {
-		switch a := &s.awaited[i]; {
+	for i := range s.pending {
+		switch a := &s.pending[i]; {
 		case a.call == nil:
 		case s.ctx.Err() != nil:
 			s.answer(a, unsent)

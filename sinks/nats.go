@@ -26,15 +26,12 @@ func (s NATS) Validate() error {
 	return err
 }
 
-// Traits returns those of its Senders, which need a connection to be opened.
-func (NATS) Traits() shaper.Traits { return shaper.Traits{Concurrency: 8192} }
-
 // Open implements shaper.Sink.
 func (s NATS) Open(ctx context.Context, env shaper.Env, done func(...*shaper.Call)) (shaper.Sender, error) {
-	p, err := newPublisher(ctx, env.Conn, s.Subject, done)
-	if err != nil {
-		return nil, err
-	}
+	return openPublisher(ctx, env, s.Subject, shaper.Traits{Concurrency: 8192}, done, startNATS)
+}
+
+func startNATS(p *publisher) (shaper.Sender, error) {
 	sender := &natsSender{publisher: p, unconfirmed: newQueue[published]()}
 	sender.running.Go(func() {
 		defer sender.unconfirmed.close()
@@ -47,8 +44,8 @@ func (s NATS) Open(ctx context.Context, env shaper.Env, done func(...*shaper.Cal
 	return sender, nil
 }
 
-// natsSender publishes on one goroutine and flushes on another, so that neither waits for the other
-// and one flush confirms all that was published during the one before.
+// natsSender publishes on one goroutine and flushes on another, so that neither waits for the other.
+// Each flush confirms all that was published during the previous flush.
 type natsSender struct {
 	*publisher
 
@@ -57,19 +54,18 @@ type natsSender struct {
 	running     sync.WaitGroup
 }
 
+// published is a group of calls that wait for a flush to confirm them.
 type published struct {
 	departure
 
 	calls []*shaper.Call
 }
 
-func (*natsSender) Traits() shaper.Traits { return NATS{}.Traits() }
-
 // inlineBytes is about what a socket takes without waiting.
 const inlineBytes = 256 << 10
 
-// Send publishes a small group itself. Handing it to another goroutine, and so often to another core,
-// costs more than publishing it.
+// Send publishes a small group of calls directly, because handing them to another goroutine, which
+// often runs on another core, costs more than publishing them.
 func (s *natsSender) Send(calls []*shaper.Call) {
 	size := 0
 	for _, call := range calls {

@@ -161,18 +161,26 @@ func TestJetStreamGivesUpWhenCancelled(t *testing.T) {
 func TestJetStreamGivesUpOnAnAck(t *testing.T) {
 	t.Parallel()
 	nc, _ := natstest.Start(t).Connect()
-	p, err := newPublisher(t.Context(), nc, "out", nil)
-	if err != nil {
-		t.Fatal(err)
-	}
+	subject, err := parseSubject("out")
+	natstest.Must(t, err)
+	p := &publisher{ctx: t.Context(), conn: nc, subject: subject, denials: watchDenials(nc)}
 	defer p.denials.close()
-	since := func(ago time.Duration) awaited {
-		return awaited{departure: departure{at: time.Now().Add(-ago)}, call: &shaper.Call{Messages: []*shaper.Message{{}}}}
+	since := func(ago time.Duration) pendingPublish {
+		return pendingPublish{departure: departure{at: time.Now().Add(-ago)}, call: &shaper.Call{Messages: []*shaper.Message{{}}}}
 	}
-	s := &streamSender{publisher: p, awaited: []awaited{since(2 * confirmTimeout), since(0)}}
-	s.giveUp()
+	s := &streamSender{publisher: p, pending: []pendingPublish{since(2 * confirmTimeout), since(0)}}
+	s.answerOverdue()
 	if len(s.answered) != 1 {
 		t.Fatalf("it gave up on %d publishes, want only the overdue one", len(s.answered))
 	}
 	sinktest.Expect(t, s.answered[0].Answer, shaper.Outage, "no stream acknowledged it")
+}
+
+func TestPublishersOpenWithNoConnection(t *testing.T) {
+	t.Parallel()
+	for _, sink := range []shaper.Sink{NATS{"out.{subject.2}"}, JetStream{"out.{subject.2}"}} {
+		r := sinktest.Open(t, sink, nil)
+		sinktest.Equal(t, "a short subject is refused", r.Check(r.Message("jobs", "")) != nil, true)
+		sinktest.Expect(t, r.Job(), shaper.Outage, "connection")
+	}
 }

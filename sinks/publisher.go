@@ -23,6 +23,7 @@ type publisher struct {
 	ctx     context.Context
 	conn    *nats.Conn
 	subject *template.Template
+	traits  shaper.Traits
 	done    func(...*shaper.Call)
 	calls   *queue[*shaper.Call]
 	denials *denials
@@ -37,13 +38,33 @@ func parseSubject(text string) (*template.Template, error) {
 	return subject, nil
 }
 
-func newPublisher(ctx context.Context, conn *nats.Conn, text string, done func(...*shaper.Call)) (*publisher, error) {
-	subject, err := parseSubject(text)
+// openPublisher opens a sink that publishes to a subject template. start makes its Sender, if env has a
+// connection. With none, as in a simulation, the Sender checks messages but is always in an outage.
+func openPublisher(ctx context.Context, env shaper.Env, subjectText string, traits shaper.Traits, done func(...*shaper.Call),
+	start func(*publisher) (shaper.Sender, error),
+) (shaper.Sender, error) {
+	subject, err := parseSubject(subjectText)
 	if err != nil {
 		return nil, err
 	}
-	return &publisher{ctx, conn, subject, done, newQueue[*shaper.Call](), watchDenials(conn), nats.Header{}}, nil
+	p := &publisher{ctx: ctx, conn: env.Conn, subject: subject, traits: traits, done: done, calls: newQueue[*shaper.Call](), header: nats.Header{}}
+	if env.Conn == nil {
+		return unconnectedSender{p}, nil
+	}
+	p.denials = watchDenials(env.Conn)
+	return start(p)
 }
+
+type unconnectedSender struct{ *publisher }
+
+func (s unconnectedSender) Send(calls []*shaper.Call) {
+	answerAll(calls, disconnected)
+	s.done(calls...)
+}
+
+func (unconnectedSender) Close() error { return nil }
+
+func (p *publisher) Traits() shaper.Traits { return p.traits }
 
 func (p *publisher) Check(m *shaper.Message) error {
 	_, err := p.subject.Render(m)
@@ -52,13 +73,13 @@ func (p *publisher) Check(m *shaper.Message) error {
 
 func (p *publisher) Send(calls []*shaper.Call) { p.calls.put(calls...) }
 
-// departure is when some calls were published, and on which of the client's connections.
+// departure is when some calls were published. The count of reconnects tells on which TCP connection.
 type departure struct {
 	at         time.Time
 	reconnects uint64
 }
 
-// depart reports whether calls may be published now. If not, it has answered them.
+// depart reports whether calls may be published now. If not, it has answered them and passed them to done.
 func (p *publisher) depart(calls []*shaper.Call) (departure, bool) {
 	d := departure{time.Now(), p.conn.Stats().Reconnects}
 	switch {
@@ -74,7 +95,7 @@ func (p *publisher) depart(calls []*shaper.Call) (departure, bool) {
 }
 
 // tightHeader is for a message that has no room for the longer names that natsmsg.Header gives.
-// Nats-X becomes Nats_X, which is no longer and instructs no server either.
+// Nats-X becomes Nats_X, which has the same length and which servers also ignore.
 func tightHeader(m *shaper.Message) nats.Header {
 	header := make(nats.Header, len(m.Header))
 	for name, values := range m.Header {
@@ -97,7 +118,7 @@ func (p *publisher) refusal(err error) shaper.Answer {
 	return disconnected
 }
 
-// subjectOutage is an outage of all that goes to one subject.
+// subjectOutage is an outage of one subject, and so of the whole route if the subject is constant.
 func (p *publisher) subjectOutage(detail string) shaper.Answer {
 	_, constant := p.subject.Constant()
 	return shaper.Answer{Outcome: shaper.Outage, WholeRoute: constant, Detail: detail}

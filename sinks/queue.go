@@ -2,14 +2,12 @@ package sinks
 
 import (
 	"sync"
-
-	"github.com/shaper/shaper/shaper"
 )
 
-// queue hands items to one goroutine, in order and many at a time. put never blocks: a sender's
-// Traits.Concurrency is what bounds it.
+// queue hands items to one goroutine, in order and many at a time. put never blocks, so only
+// the sender's Traits.Concurrency bounds the queue's length.
 type queue[T any] struct {
-	// ready has a value when there may be items to take. Its owner closes it to end the taker.
+	// ready has a value when there may be items to take. It is closed to end the goroutine that takes them.
 	ready chan struct{}
 
 	mu    sync.Mutex
@@ -40,7 +38,7 @@ func (q *queue[T]) take() []T {
 // release lets go of what was taken, so that an idle route holds no bodies.
 func (q *queue[T]) release() { clear(q.taken) }
 
-// each calls handle with all that is waiting, again and again until close.
+// each calls handle with every batch of waiting items, until the queue is closed.
 func (q *queue[T]) each(handle func([]T)) {
 	for range q.ready {
 		if items := q.take(); len(items) > 0 {
@@ -54,16 +52,4 @@ func (q *queue[T]) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	close(q.ready)
-}
-
-var unsent = shaper.Answer{Outcome: shaper.Unsent}
-
-func unusable(err error) shaper.Answer {
-	return shaper.Answer{Outcome: shaper.Unusable, Detail: err.Error()}
-}
-
-func answerAll(calls []*shaper.Call, answer shaper.Answer) {
-	for _, call := range calls {
-		call.Answer = answer
-	}
 }

@@ -38,27 +38,54 @@ http {
 		location / { limit_req zone=all burst=%d nodelay; try_files /none @accept; }
 		location @accept { return 204; }
 	}
+	# This one retires each connection after a few calls, over HTTP/2 with a GOAWAY.
+	server {
+		listen 127.0.0.1:%d ssl http2;
+		ssl_certificate cert.pem;
+		ssl_certificate_key key.pem;
+		keepalive_requests 25;
+		return 204;
+	}
 }
 `
 
-// startNginx returns the URL of a limited server, and the path of its access log.
-func startNginx(t *testing.T) (url, log string) {
+// startNginx returns the URLs of a limited server and of one with TLS, and the folder with their files.
+func startNginx(t *testing.T) (url, tlsURL, dir string) {
 	program, err := exec.LookPath("nginx")
 	if err != nil {
 		if program, err = exec.LookPath("/usr/sbin/nginx"); err != nil {
 			t.Skip("nginx is not installed; on Debian, install nginx-light")
 		}
 	}
-	dir, port := t.TempDir(), testkit.Port(t)
-	must(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, nginxConfig, nginxRate, port, nginxBurst), 0o600))
+	dir = t.TempDir()
+	port, tlsPort := testkit.Port(t), testkit.Port(t)
+	writeCertificate(t, dir)
+	must(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, nginxConfig, nginxRate, port, nginxBurst, tlsPort), 0o600))
 	startProcess(t, testkit.Command(program, "-p", dir, "-c", "nginx.conf", "-e", "stderr"))
-	return fmt.Sprint("http://127.0.0.1:", port), filepath.Join(dir, "access.log")
+	url = "http://" + testkit.Loopback(port)
+	natstest.Until(t, "nginx to listen", func() bool { return answersWith(patientClient, url, http.StatusNoContent) })
+	return url, "https://" + testkit.Loopback(tlsPort), dir
+}
+
+func TestNginxRetiringConnectionsCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	_, url, dir := startNginx(t)
+	deliverAllAtOnce(t, url, dir, 500)
+	var calls int
+	natstest.Until(t, "nginx to log every call", func() bool {
+		text, err := os.ReadFile(filepath.Join(dir, "access.log"))
+		must(t, err)
+		calls = strings.Count(string(text), "POST 204")
+		return calls >= 500
+	})
+	if calls != 500 {
+		t.Errorf("nginx served %d calls for 500 messages", calls)
+	}
 }
 
 func TestNginxRefusesNothingAtItsOwnRate(t *testing.T) {
 	t.Parallel()
-	url, log := startNginx(t)
-	natstest.Until(t, "nginx to listen", func() bool { return answersWith(url, http.StatusNoContent) })
+	url, _, dir := startNginx(t)
 	r := newRig(t)
 	r.publish("jobs.a", 1000)
 	route := strings.Replace(jobsRoute(fmt.Sprint(nginxRate, "/s")), "$API", url, 1)
@@ -68,21 +95,23 @@ func TestNginxRefusesNothingAtItsOwnRate(t *testing.T) {
 	// Unpaced calls show that the limit was in force.
 	natstest.Until(t, "nginx to refuse a burst", func() bool {
 		for range 10 * nginxBurst {
-			if answersWith(url, http.StatusTooManyRequests) {
+			if answersWith(patientClient, url, http.StatusTooManyRequests) {
 				return true
 			}
 		}
 		return false
 	})
-	text, err := os.ReadFile(log)
+	text, err := os.ReadFile(filepath.Join(dir, "access.log"))
 	must(t, err)
 	if calls, accepted := strings.Count(string(text), "POST"), strings.Count(string(text), "POST 204"); calls != 1000 || accepted != 1000 {
 		t.Errorf("nginx accepted %d of %d calls, want all of 1000", accepted, calls)
 	}
 }
 
-func answersWith(url string, status int) bool {
-	response, err := (&http.Client{Timeout: natstest.Patience}).Get(url)
+var patientClient = &http.Client{Timeout: natstest.Patience}
+
+func answersWith(client *http.Client, url string, status int) bool {
+	response, err := client.Get(url)
 	if err != nil {
 		return false
 	}

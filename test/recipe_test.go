@@ -19,7 +19,7 @@ import (
 // vendor is how an API's maker describes it. No live API is called.
 type vendor struct {
 	// url, headers and body are the request for the recipe's own example, whose body is the default.
-	// Each variable is set to its own name in lower case.
+	// Each variable is set to its own name in lower case. In body, $ID stands for an ID of the message.
 	url     string
 	headers []string
 	body    string
@@ -41,11 +41,12 @@ var vendors = map[string]vendor{
 		ok:        can(200, `{"ok":true,"channel":"C0123456789","ts":"1503435956.000247"}`),
 		throttled: can(429, `{"ok":false,"error":"ratelimited"}`, "Retry-After: 2"), hinted: true,
 		permanent: []canned{can(200, `{"ok":false,"error":"channel_not_found"}`)},
-		revoked:   []canned{can(200, `{"ok":false,"error":"token_revoked"}`), can(200, `{"ok":false,"error":"invalid_auth"}`)},
+		revoked:   []canned{can(200, `{"ok":false,"error":"token_revoked"}`), can(200, `{"ok":false,"error":"org_login_required"}`)},
 	},
 	"discord": {
 		url:       "https://discord.com/api/v10/channels/123456789012345678/messages",
 		headers:   []string{"Authorization: Bot discord_token", "User-Agent: DiscordBot (https://github.com/shaper/shaper, 1)"},
+		body:      `{"content":"Hello","enforce_nonce":true,"nonce":"$ID"}`,
 		ok:        can(200, `{"id":"1"}`, "X-RateLimit-Limit: 5", "X-RateLimit-Remaining: 4", "X-RateLimit-Reset-After: 1.000"),
 		throttled: can(429, `{"message":"You are being rate limited.","retry_after":1.57,"global":false}`, "Retry-After: 2"), hinted: true,
 		permanent: []canned{can(403, `{"message":"Missing Permissions","code":50013}`), can(404, `{"message":"Unknown Channel","code":10003}`)},
@@ -90,7 +91,10 @@ var vendors = map[string]vendor{
 		headers:   []string{"Authorization: Bearer openai_api_key"},
 		ok:        can(200, `{"object":"response","error":null}`, "x-ratelimit-limit-requests: 500", "x-ratelimit-remaining-requests: 499", "x-ratelimit-reset-requests: 120ms"),
 		throttled: can(429, `{"error":{"type":"tokens","code":"rate_limit_exceeded"}}`, "retry-after-ms: 2000"), hinted: true,
-		permanent: []canned{can(400, `{"error":{"type":"invalid_request_error","code":"context_length_exceeded"}}`)},
+		permanent: []canned{
+			can(400, `{"error":{"type":"invalid_request_error","code":"context_length_exceeded"}}`),
+			can(429, `{"error":{"message":"Request too large for gpt-4o on tokens per min (TPM)","code":"rate_limit_exceeded"}}`),
+		},
 		revoked: []canned{
 			can(429, `{"error":{"type":"insufficient_quota","code":"insufficient_quota"}}`),
 			can(401, `{"error":{"type":"invalid_request_error","code":"invalid_api_key"}}`),
@@ -109,20 +113,22 @@ var vendors = map[string]vendor{
 	},
 	"shopify": {
 		url:     "https://${SHOPIFY_SHOP}.myshopify.com/admin/api/2026-10/graphql.json",
-		headers: []string{"X-Shopify-Access-Token: shopify_token"},
+		headers: []string{"X-Shopify-Access-Token: issued-token"},
 		ok:      can(200, `{"data":{"tagsAdd":{"userErrors":[]}}}`),
 		throttled: can(200, `{"errors":[{"message":"Throttled","extensions":{"code":"THROTTLED"}}],`+
 			`"extensions":{"cost":{"requestedQueryCost":202,"throttleStatus":{"currentlyAvailable":2,"restoreRate":100.0}}}}`), hinted: true,
 		permanent: []canned{
 			can(200, `{"errors":[{"message":"No such field","extensions":{"code":"undefinedField"}}]}`),
 			can(200, `{"data":{"tagsAdd":{"userErrors":[{"field":["id"],"message":"Not found"}]}}}`),
+			can(200, `{"data":{"orderCancel":{"orderCancelUserErrors":[{"message":"Already cancelled"}]}}}`),
+			can(200, `{"errors":[{"extensions":{"code":"ACCESS_DENIED"}}],"data":{"orderCreate":{"order":{"customer":null}}}}`),
 		},
 		revoked: []canned{can(401, `{"errors":"[API] Invalid API key or access token"}`), can(402, `{"errors":"Unavailable Shop"}`)},
 	},
 	"hubspot": {
 		url:       "https://api.hubapi.com/crm/v3/objects/contacts/batch/upsert",
 		headers:   []string{"Authorization: Bearer hubspot_token"},
-		body:      `{"inputs":[{"id":"ada@example.com","idProperty":"email","properties":{"firstname":"Ada"}}]}`,
+		body:      `{"inputs":[{"id":"ada@example.com","idProperty":"email","objectWriteTraceId":"$ID","properties":{"firstname":"Ada"}}]}`,
 		ok:        can(200, `{"status":"COMPLETE","results":[{"id":"1"}]}`),
 		throttled: can(429, `{"status":"error","errorType":"RATE_LIMIT","policyName":"TEN_SECONDLY_ROLLING"}`),
 		permanent: []canned{can(400, `{"status":"error","category":"VALIDATION_ERROR"}`), can(207, `{"status":"COMPLETE","results":[],"numErrors":1}`)},
@@ -178,6 +184,8 @@ func (a *api) inTurn(answers ...canned) {
 
 var (
 	recipeOrigin   = regexp.MustCompile(`(?m)^url = "(https://[^/]+)`)
+	recipeTokenURL = regexp.MustCompile(`(?m)^token_url = .*`)
+	messageID      = regexp.MustCompile(`"[0-9a-f]{24,32}"`)
 	recipeExample  = regexp.MustCompile(`(?m)^#   shaper publish (\S+) '(.*)'$`)
 	recipeVariable = regexp.MustCompile(`\$\{(\w+)\}`)
 )
@@ -204,13 +212,16 @@ func startRecipe(t *testing.T, name string, a *api) (w *worker, recipe string) {
 	text, err := os.ReadFile(w.path)
 	must(t, err)
 	recipe = string(text)
-	if strings.Count(recipe, "url = ") != 1 || !recipeOrigin.MatchString(recipe) {
+	if strings.Count(recipe, "\nurl = ") != 1 || !recipeOrigin.MatchString(recipe) {
 		t.Fatal("the recipe cannot be pointed at the mock")
 	}
 	for _, match := range recipeVariable.FindAllStringSubmatch(recipe, -1) {
 		w.env = append(w.env, match[1]+"="+strings.ToLower(match[1]))
 	}
-	w.write("shaper.toml", recipeOrigin.ReplaceAllLiteralString(recipe, `url = "`+a.URL)+"[route.retry]\nattempts = 1\nbackoff = '50ms'\n")
+	issuer := newAPI(t)
+	issuer.inTurn(can(200, `{"access_token":"issued-token","expires_in":86399}`, "Content-Type: application/json"))
+	local := recipeTokenURL.ReplaceAllLiteralString(recipe, `token_url = "`+issuer.URL+`"`)
+	w.write("shaper.toml", recipeOrigin.ReplaceAllLiteralString(local, `url = "`+a.URL)+"[route.retry]\nattempts = 1\nbackoff = '50ms'\n")
 	return w.start(), recipe
 }
 
@@ -265,7 +276,7 @@ func (v vendor) checkRequest(t *testing.T, c call, origin, example string) {
 			t.Errorf("%s is %q, want %q", name, c.Header.Get(name), want)
 		}
 	}
-	if want := cmp.Or(v.body, example); c.Body != want {
+	if want := cmp.Or(v.body, example); messageID.ReplaceAllLiteralString(c.Body, `"$ID"`) != want {
 		t.Errorf("the body is %s, want %s", c.Body, want)
 	}
 }

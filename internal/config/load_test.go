@@ -109,7 +109,7 @@ func TestDefaults(t *testing.T) {
 				Overflow: shaper.Wait,
 			}},
 			Retry: shaper.Retry{Attempts: 12, Backoff: time.Second, MaxBackoff: 5 * time.Minute},
-			Sink:  sinks.HTTP{URL: "https://api.example.com/v1", Method: "POST", Timeout: 5 * time.Second, Concurrency: 64, IdempotencyHeader: "Idempotency-Key"},
+			Sink:  sinks.HTTP{URL: "https://api.example.com/v1", Method: "POST", Timeout: 5 * time.Second, IdempotencyHeader: "Idempotency-Key"},
 		}},
 	})
 }
@@ -168,7 +168,7 @@ func TestEveryKindOfKey(t *testing.T) {
 			Config:   algorithms.Config{Kind: algorithms.FixedWindow, Rate: rate(20, 10*time.Second), FromFirstMessage: true, Margin: algorithms.AutoMargin},
 		}},
 		Sink: sinks.HTTP{
-			URL: "https://api.example.com/embed", Method: "POST", Timeout: time.Minute, Concurrency: 64, IdempotencyHeader: "Idempotency-Key",
+			URL: "https://api.example.com/embed", Method: "POST", Timeout: time.Minute, IdempotencyHeader: "Idempotency-Key",
 			OAuth2:  &sinks.OAuth2{TokenURL: "https://id.example.com/token", ClientID: "shaper", ClientSecret: "client secret", Scopes: []string{"write"}},
 			Secrets: []string{"client secret"},
 			JSON:    map[string]any{"Text": "{json.text}", "a.b": int64(1000), "c": map[string]any{"d": []any{true, 0.5, "{size}"}}},

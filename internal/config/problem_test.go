@@ -85,6 +85,8 @@ var mistakes = []change{
 	{"burst = 5", "burst = 5\ncost = 0", `9: cost: .*at least 1`},
 	{bucket, leaky + "\ncapacity = 0", `8: capacity: .*at least 1`},
 	{name, name + "\nmax_wait = '0s'", `3: max_wait: .*above zero`},
+	{timeout, `body = '{{"a":{{"b":{body}}}'`, `12: body: .*not be valid JSON`},
+	{timeout, `rule = [{ items = "errors", outcome = "drop" }]`, `12: items: .*item_index`},
 	{timeout, "concurrency = 0", `12: concurrency: .*at least 1`},
 	{top, "dead_letter.max_bytes = 0\n" + top, `1: max_bytes: .*above zero`},
 
@@ -197,7 +199,8 @@ func TestWarnings(t *testing.T) {
 		{"burst = 5", override + "key = 'a*'\nburst = 1", `11: key: .*exactly`},
 		{httpSink, "type = 'nats'\nsubject = '{header.To}.x'", `11: subject: for some messages`},
 		{subjects, subjects + "\nconsumer = 'c'\ndeliver = 'new'", `6: deliver: has no effect`},
-		{timeout, "concurrency_per_key = 65", `12: concurrency_per_key: .*no effect`},
+		{timeout, "concurrency_per_key = 65\nconcurrency = 64", `12: concurrency_per_key: .*no effect`},
+		{timeout, "form = {}", `12: form: .*no effect`},
 		{top, "nats.token = 'secret'\n" + top, `1: token: is not used`},
 		{top, "nats.url = 'a'\nembedded.sync = 'always'\n" + top, `2: embedded: is not used`},
 		{"jobs.>\"]", ">\"]\nstream = 'JOBS'", `4: subjects: no stream can be created`},

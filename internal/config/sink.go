@@ -51,12 +51,15 @@ func (d *decoder) http(t *sinkTable) sinks.HTTP {
 		IdempotencyHeader:   t.IdempotencyHeader.v,
 		NoIdempotencyHeader: t.IdempotencyHeader.v == "",
 		TLS:                 sinks.TLS{CA: t.TLSCA.data, Cert: t.TLSCert.data, Key: t.TLSKey.data},
+		Body:                t.Body.v,
+		NoBody:              t.Body.usable() && t.Body.v == "",
+		JSONDefaults:        t.JSONDefaults.json,
 		Form:                t.Form.byKey(),
 		JSON:                t.JSON.json,
 		ThrottleRoute:       t.ThrottleScope.v == "route",
 		// Only its own: another route's new secret must not make this sink differ.
 		Secrets: distinct(slices.Concat(t.URL.secrets, t.Headers.secrets, t.BasicAuth.secrets, t.OAuth2.secrets)),
-		Private: distinct(slices.Concat(t.Form.secrets, t.JSON.secrets)),
+		Private: distinct(slices.Concat(t.Body.secrets, t.Form.secrets, t.JSON.secrets, t.JSONDefaults.secrets)),
 	}
 	if t.ForwardHeaders.written() {
 		sink.ForwardHeaders = append([]string{}, values(t.ForwardHeaders)...)
@@ -65,7 +68,7 @@ func (d *decoder) http(t *sinkTable) sinks.HTTP {
 		sink.BasicAuth = &sinks.BasicAuth{User: a.User.v, Password: a.Password.v}
 	}
 	if o := &t.OAuth2; o.written() {
-		sink.OAuth2 = &sinks.OAuth2{TokenURL: o.TokenURL.v, ClientID: o.ClientID.v, ClientSecret: o.ClientSecret.v, Scopes: values(o.Scopes)}
+		sink.OAuth2 = d.oauth2(o)
 	}
 	if b := &t.Batch; b.written() {
 		sink.Batch = sinks.Batch{Size: int(b.Size.n), Wait: b.Wait.d, Wrap: b.Wrap.v}
@@ -74,8 +77,57 @@ func (d *decoder) http(t *sinkTable) sinks.HTTP {
 		sink.Rules = append(sink.Rules, d.rule(rule))
 	}
 	d.checkHTTP(t)
+	d.checkBody(t)
 	d.checkHeaders(t)
 	return sink
+}
+
+func (d *decoder) oauth2(t *oauth2Table) *sinks.OAuth2 {
+	grant := &sinks.OAuth2{
+		TokenURL: t.TokenURL.v, ClientID: t.ClientID.v, ClientSecret: t.ClientSecret.v,
+		Scopes: values(t.Scopes), Params: t.Params.byKey(), Header: t.Header.v,
+	}
+	for _, param := range t.Params.items {
+		if param.constant() {
+			grant.Params[param.key], _ = param.parsed.Constant()
+		} else if param.usable() {
+			d.fail(param, "cannot depend on a message, since all calls share one token: write {{ for a brace")
+		}
+		if param.key == "scope" {
+			d.exclusive("both give the scope", &t.Scopes, param)
+		}
+	}
+	return grant
+}
+
+func (d *decoder) checkBody(t *sinkTable) {
+	d.exclusive("a call has one body", &t.Form, &t.JSON, &t.JSONDefaults, &t.Body)
+	d.exclusive("a batch is a JSON array", &t.Form, &t.Batch)
+	if t.Form.usable() && len(t.Form.items) == 0 {
+		d.warn(&t.Form, `is empty, so it has no effect and the message's own body is sent: to send none, write body = ""`)
+	}
+	if t.Body.usable() {
+		alone := sinks.HTTP{URL: "http://localhost", Body: t.Body.v, NoBody: t.Body.v == "", Batch: sinks.Batch{Size: int(t.Batch.Size.n)}}
+		if contentType := t.header("Content-Type"); contentType != nil {
+			alone.Headers = map[string]string{"Content-Type": contentType.v}
+		}
+		if err := alone.Validate(); err != nil {
+			d.fail(&t.Body, "%s", strings.TrimPrefix(err.Error(), "body: "))
+		}
+	}
+	if t.Method.v == http.MethodGet && (len(t.Form.items) > 0 || t.JSON.written() || t.JSONDefaults.written() || t.Batch.written()) {
+		d.warn(&t.Method, "most APIs ignore the body of a GET: put the values in the url")
+	}
+}
+
+// header returns the entry of headers with this name in any letter case, or nil.
+func (t *sinkTable) header(name string) *templateEntry {
+	for _, entry := range t.Headers.items {
+		if strings.EqualFold(entry.key, name) {
+			return entry
+		}
+	}
+	return nil
 }
 
 // checkHeaders has the sink judge each header on its own, so that a fault gets its line.
@@ -91,19 +143,24 @@ func (d *decoder) checkHeaders(t *sinkTable) {
 	for _, header := range t.Headers.items {
 		check(header, header.key)
 	}
-	for _, name := range append(t.ForwardHeaders.items, &t.IdempotencyHeader) {
+	for _, name := range append(t.ForwardHeaders.items, &t.IdempotencyHeader, &t.OAuth2.Header) {
 		check(name, name.v)
 	}
 }
 
 func (d *decoder) checkHTTP(t *sinkTable) {
-	var authorization field = &position{}
-	if i := slices.IndexFunc(t.Headers.items, func(h *templateEntry) bool { return strings.EqualFold(h.key, "Authorization") }); i >= 0 {
-		authorization = t.Headers.items[i]
+	inHeaders := func(name string) field {
+		if entry := t.header(name); entry != nil {
+			return entry
+		}
+		return &position{}
 	}
-	d.exclusive("each of them gives the Authorization header", authorization, &t.BasicAuth, &t.OAuth2)
-	d.exclusive("a call has one body", &t.Form, &t.JSON)
-	d.exclusive("a batch is a JSON array", &t.Form, &t.Batch)
+	if name := t.OAuth2.Header.v; name == "" || strings.EqualFold(name, "Authorization") {
+		d.exclusive("each of them gives the Authorization header", inHeaders("Authorization"), &t.BasicAuth, &t.OAuth2)
+	} else {
+		d.exclusive("each of them gives the Authorization header", inHeaders("Authorization"), &t.BasicAuth)
+		d.exclusive("they give the same header", inHeaders(name), &t.OAuth2.Header)
+	}
 	d.checkTLS(&t.TLSCA, &t.TLSCert, &t.TLSKey)
 
 	for _, file := range []*namedFile{&t.TLSCA, &t.TLSCert} {
@@ -122,14 +179,11 @@ func (d *decoder) checkHTTP(t *sinkTable) {
 	if per := &t.ConcurrencyPerKey; per.usable() && t.Concurrency.usable() && per.n > t.Concurrency.n {
 		d.warn(per, "%d has no effect above concurrency, which is %d", per.n, t.Concurrency.n)
 	}
-	if t.Method.v == http.MethodGet && (t.Form.written() || t.JSON.written() || t.Batch.written()) {
-		d.warn(&t.Method, "most APIs ignore the body of a GET: put the values in the url")
-	}
 }
 
 // checkPath checks a path into an answer.
 func (d *decoder) checkPath(t *text) {
-	if !t.usable() {
+	if !t.usable() || t.v == "." {
 		return
 	}
 	switch path, err := jsonpath.Parse(t.v); {
@@ -147,14 +201,28 @@ func (d *decoder) rule(t *ruleTable) sinks.Rule {
 		JSON:         t.JSON.v,
 		Equals:       t.Equals.json,
 		Error:        sinks.Fault(t.Error.v),
+		Items:        t.Items.v,
+		ItemIndex:    t.ItemIndex.v,
+		ItemID:       t.ItemID.v,
+		MessageID:    t.MessageID.v,
 		Outcome:      outcomes[t.Outcome.v],
 	}
 	d.warnOfPattern(&t.BodyContains, "write one rule for each text")
 	d.warnOfPattern(&t.Equals.text, "write one rule for each value, or use body_contains")
-	d.checkPath(&t.JSON)
-	onAnswer := len(t.Status.items) > 0 || t.Status.state == bad || t.BodyContains.written() || t.JSON.written()
+	for _, path := range []*text{&t.JSON, &t.Items, &t.ItemIndex, &t.ItemID} {
+		d.checkPath(path)
+	}
+	d.exclusive("an item names its message in one way", &t.ItemIndex, &t.ItemID)
+	onAnswer := len(t.Status.items) > 0 || t.Status.state == bad || t.BodyContains.written() || t.JSON.written() || t.Items.written()
+	namesMessages := t.ItemIndex.written() || t.ItemID.written()
 	switch {
-	case t.JSON.written() && !t.Equals.written():
+	case namesMessages && !t.Items.written():
+		d.fail(t, "item_index and item_id need items, the path of the list in the answer")
+	case t.ItemID.written() != t.MessageID.written():
+		d.fail(t, `item_id and message_id go together, as in item_id = "id" and message_id = "{json.id}"`)
+	case t.Items.written() && !namesMessages && !t.JSON.written() && !t.BodyContains.written():
+		d.fail(&t.Items, "needs item_index or item_id to name the failed messages, or json or body_contains to pick them out")
+	case t.JSON.written() && !t.Equals.written() && !t.Items.written():
 		d.lacks(&t.JSON, "equals", "json: needs equals, the value that must be at that path")
 	case t.Equals.written() && !t.JSON.written():
 		d.lacks(&t.Equals, "json", "equals: needs json, the path of the value to compare")

@@ -156,8 +156,12 @@ func (t *sinkTable) summary() string {
 	case "file":
 		return "JSON Lines to " + cmp.Or(when(t.Path.v != "-", "%s", t.Path.shown), "stdout")
 	case "http":
-		return fmt.Sprintf("%s to %s, up to %s at once, each within %s", &t.Method, origin(&t.URL.text), &t.Concurrency, &t.Timeout) +
-			when(t.Form.written(), "; the body is a form") +
+		atOnce := cmp.Or(when(t.Concurrency.written(), "up to %s at once", &t.Concurrency), "as many at once as needed")
+		return fmt.Sprintf("%s to %s, %s, each within %s", &t.Method, origin(&t.URL.text), atOnce, &t.Timeout) +
+			when(len(t.Form.items) > 0, "; the body is a form") +
+			when(t.Body.written() && t.Body.shown == "", "; there is no body") +
+			when(t.Body.shown != "", "; the body is a template") +
+			when(t.JSONDefaults.written(), "; fields are added to the body") +
 			when(t.JSON.written(), "; the body is new JSON") +
 			when(t.Batch.written(), "; a call carries up to %s messages, gathered for at most %s", &t.Batch.Size, &t.Batch.Wait) +
 			when(len(t.Rules.items) > 0, "; answers go through %s", term.Plural(len(t.Rules.items), "rule")) +

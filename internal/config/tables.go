@@ -137,8 +137,8 @@ type sinkTable struct {
 	Method            enum            `toml:"method" for:"http" words:"POST PUT PATCH DELETE GET HEAD OPTIONS" default:"POST" doc:"The HTTP method."`
 	Headers           templateTable   `toml:"headers" for:"http" is:"secret" use:"header" doc:"Headers to send, as a table of templates."`
 	Timeout           duration        `toml:"timeout" for:"http" default:"60s" doc:"Bounds a call, to the last byte of its answer."`
-	Concurrency       wholeNumber     `toml:"concurrency" for:"http" min:"1" max:"100000" default:"64" doc:"The most calls in flight."`
-	ConcurrencyPerKey wholeNumber     `toml:"concurrency_per_key" for:"http" min:"1" max:"100000" doc:"The most in flight for one line. The default is half of concurrency, on a route with keys."`
+	Concurrency       wholeNumber     `toml:"concurrency" for:"http" min:"1" max:"100000" doc:"A hard cap on the calls in flight. By default there are as many as the limits need, up to 4,096."`
+	ConcurrencyPerKey wholeNumber     `toml:"concurrency_per_key" for:"http" min:"1" max:"100000" doc:"A hard cap for one line. By default a line leaves room for the others."`
 	ForwardHeaders    list[text]      `toml:"forward_headers" for:"http" form:"header" doc:"The message's headers that are passed on. The default is Content-Type, traceparent and tracestate."`
 	IdempotencyHeader text            `toml:"idempotency_header" for:"http" is:"emptiable" form:"header" default:"Idempotency-Key" doc:"Carries the message's ID. An empty name leaves it out."`
 	BasicAuth         basicAuthTable  `toml:"basic_auth" for:"http" doc:"A user and password for the Authorization header."`
@@ -146,6 +146,8 @@ type sinkTable struct {
 	TLSCA             namedFile       `toml:"tls_ca" for:"http" doc:"The path of an authority to trust as well as the system's, as PEM."`
 	TLSCert           namedFile       `toml:"tls_cert" for:"http" doc:"The path of a client certificate, as PEM."`
 	TLSKey            namedFile       `toml:"tls_key" for:"http" doc:"The path of the client certificate's key, as PEM."`
+	Body              templateValue   `toml:"body" for:"http" is:"secret emptiable" doc:"A template of the body, in which {body} is the message's own. An empty one sends none."`
+	JSONDefaults      jsonTable       `toml:"json_defaults" for:"http" is:"secret" doc:"Like json, but adds its fields to the message's own object, where that lacks them."`
 	Form              templateTable   `toml:"form" for:"http" is:"secret" doc:"Builds a URL-encoded body from a table of templates."`
 	JSON              jsonTable       `toml:"json" for:"http" is:"secret" doc:"Builds a JSON body from a table of templates, numbers, booleans, lists and tables."`
 	Batch             batchTable      `toml:"batch" for:"http" doc:"Sends a line's messages as one JSON array."`
@@ -162,10 +164,12 @@ type basicAuthTable struct {
 
 type oauth2Table struct {
 	position
-	TokenURL     text       `toml:"token_url" is:"required secret" use:"url" doc:"Where tokens are issued."`
-	ClientID     text       `toml:"client_id" is:"required secret" doc:"The client's ID."`
-	ClientSecret text       `toml:"client_secret" is:"required secret credential" doc:"The client's secret."`
-	Scopes       list[text] `toml:"scopes" doc:"The scopes to ask for."`
+	TokenURL     text          `toml:"token_url" is:"required secret" use:"url" doc:"Where tokens are issued."`
+	ClientID     text          `toml:"client_id" is:"required secret" doc:"The client's ID."`
+	ClientSecret text          `toml:"client_secret" is:"required secret credential" doc:"The client's secret."`
+	Scopes       list[text]    `toml:"scopes" doc:"The scopes to ask for."`
+	Params       templateTable `toml:"params" is:"secret" doc:"More fields for the token request, such as audience."`
+	Header       text          `toml:"header" form:"header" doc:"The header that carries the token. The default is Authorization, with Bearer before the token."`
 }
 
 type batchTable struct {
@@ -182,5 +186,9 @@ type ruleTable struct {
 	JSON         text              `toml:"json" doc:"A dotted path into the answer, to compare with equals."`
 	Equals       scalar            `toml:"equals" doc:"The text, number or boolean that must be at json."`
 	Error        enum              `toml:"error" words:"timeout connection" doc:"Matches a call that got no answer."`
+	Items        text              `toml:"items" doc:"The dotted path of a list in the answer to a batch. Only the messages that its items name get the outcome."`
+	ItemIndex    text              `toml:"item_index" doc:"The path, in an item, of its message's index in the batch, counted from 0."`
+	ItemID       text              `toml:"item_id" doc:"The path, in an item, of a value that equals message_id."`
+	MessageID    templateValue     `toml:"message_id" doc:"A template of the value by which item_id names a message."`
 	Outcome      enum              `toml:"outcome" is:"required" words:"delivered retry throttled outage dead_letter drop" doc:"What a match means."`
 }

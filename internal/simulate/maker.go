@@ -92,11 +92,14 @@ func placeholders(route shaper.Route) (keys, others []template.Placeholder) {
 	for _, l := range route.Limits {
 		keys, others = append(keys, in(l.Key)...), append(others, in(l.Cost)...)
 	}
-	switch sink := offlineSink(route.Sink).(type) {
-	case subjectSink:
-		others = append(others, in(sink.subject)...)
+	switch sink := route.Sink.(type) {
+	case sinks.NATS:
+		others = append(others, in(sink.Subject)...)
+	case sinks.JetStream:
+		others = append(others, in(sink.Subject)...)
 	case sinks.HTTP:
-		others = slices.Concat(others, in(sink.URL), of(template.ParseForm(sink.Form)), of(template.ParseJSON(sink.JSON)))
+		others = slices.Concat(others, in(sink.URL), in(sink.Body), of(template.ParseForm(sink.Form)),
+			of(template.ParseJSON(sink.JSON)), of(template.ParseJSON(sink.JSONDefaults)))
 		for _, value := range sink.Headers {
 			others = append(others, in(value)...)
 		}

@@ -12,7 +12,6 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/shaper/shaper/internal/template"
 	"github.com/shaper/shaper/internal/term"
 	"github.com/shaper/shaper/shaper"
 	"github.com/shaper/shaper/sinks"
@@ -83,44 +82,13 @@ func (t *Traffic) Run(ctx context.Context, callTime time.Duration, each func(Out
 	return report, nil
 }
 
-// offlineSink returns a sink that refuses the same messages, and opens with no connection or secret.
+// offlineSink returns a sink that refuses the same messages, and opens with no secret.
 func offlineSink(sink shaper.Sink) shaper.Sink {
-	switch s := sink.(type) {
-	case sinks.HTTP:
+	if s, ok := sink.(sinks.HTTP); ok {
 		s.TLS, s.OAuth2 = sinks.TLS{}, nil
 		return s
-	case sinks.NATS:
-		return subjectSink{s.Subject, s.Traits()}
-	case sinks.JetStream:
-		return subjectSink{s.Subject, s.Traits()}
 	}
 	return sink
-}
-
-// subjectSink stands in for a sink that publishes to a subject template, which cannot be opened
-// without a connection.
-type subjectSink struct {
-	subject string
-	traits  shaper.Traits
-}
-
-func (s subjectSink) Open(context.Context, shaper.Env, func(...*shaper.Call)) (shaper.Sender, error) {
-	subject, err := template.Parse(s.subject, template.Subject)
-	return subjectSender{subject, s.traits}, err
-}
-
-type subjectSender struct {
-	subject *template.Template
-	traits  shaper.Traits
-}
-
-func (s subjectSender) Traits() shaper.Traits { return s.traits }
-func (subjectSender) Send([]*shaper.Call)     {}
-func (subjectSender) Close() error            { return nil }
-
-func (s subjectSender) Check(m *shaper.Message) error {
-	_, err := s.subject.Render(m)
-	return err
 }
 
 // subjectsOf returns the subjects that a route takes. A route that names only a stream takes all subjects.

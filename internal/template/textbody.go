@@ -25,6 +25,10 @@ func ParseBody(text, contentType string) (*Template, error) {
 	switch mediaType = strings.TrimSpace(mediaType); {
 	case text == "{body}":
 	case strings.Contains(mediaType, "json"):
+		single := mediaType == "application/json" || strings.HasSuffix(mediaType, "+json") // not JSON Lines
+		if single && CheckJSON([]byte(t.outline("0"))) != nil {
+			return nil, errors.New("it would not be valid JSON: write {{ and }} for each brace, or set another Content-Type")
+		}
 		t.placeInJSON()
 	case strings.HasSuffix(mediaType, "xml"), mediaType == "text/html":
 		for i, p := range t.parts {

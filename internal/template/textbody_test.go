@@ -29,6 +29,9 @@ func TestBodyValuesStayData(t *testing.T) {
 			t.Errorf("%s: got %s, %v; want %s", c.text, got, err, c.want)
 		}
 	}
+	if _, err := ParseBody(`{{"a":{{"b":1}}`, ""); err == nil {
+		t.Error("a body that lacks a brace is accepted")
+	}
 	wrapped, _ := ParseBody(`[{body}]`, "")
 	if _, err := wrapped.Render(&message.Message{Body: []byte("1,2")}); err == nil || !strings.Contains(err.Error(), "not valid JSON") {
 		t.Errorf("a body that would add two elements: %v", err)

@@ -23,9 +23,10 @@ type Sink struct {
 	Method string
 	// Timeout bounds a call, to the last byte of its answer. The default is 60 s.
 	Timeout time.Duration
-	// Concurrency is the most calls in flight. The default is 64.
+	// Concurrency is a hard cap on the calls in flight. By default there are as many as the route's
+	// limits need, up to 4,096.
 	Concurrency int
-	// ConcurrencyPerKey is the most for one line. The default is half of that, on a route with keys.
+	// ConcurrencyPerKey is a hard cap for one line. By default a line leaves room for the others.
 	ConcurrencyPerKey int
 
 	// ForwardHeaders names the message's headers that are passed on. Nil means Content-Type,
@@ -141,7 +142,8 @@ func (s Sink) newSender() (*sender, error) {
 		return nil, err
 	}
 	traits := shaper.Traits{
-		Concurrency:       cmp.Or(s.Concurrency, 64),
+		Concurrency:       s.Concurrency,
+		MaxConcurrency:    min(maxConcurrency, processLimit().shared()),
 		ConcurrencyPerKey: s.ConcurrencyPerKey,
 		SeparateReceivers: !requests.url.FixedHost() || requests.headers.credentialsVary(),
 		ThrottleRoute:     s.ThrottleRoute,

@@ -73,7 +73,7 @@ func TestHTTPBasicAuth(t *testing.T) {
 func TestHTTPBatches(t *testing.T) {
 	t.Parallel()
 	r := sinktest.Open(t, Sink{URL: serve(t, echo("Idempotency-Key")) + "/{subject.2}", ForwardHeaders: []string{"Tenant", "traceparent"}, Batch: Batch{Size: 9, Wrap: "in"}}, nil)
-	sinktest.Equal(t, "traits", r.Traits(), shaper.Traits{Concurrency: 64, BatchSize: 9, BatchWait: time.Second})
+	sinktest.Equal(t, "traits", r.Traits(), shaper.Traits{MaxConcurrency: min(4096, processLimit().shared()), BatchSize: 9, BatchWait: time.Second})
 	a, b, c := r.Message("jobs.a", "1", "traceparent", "1"), r.Message("jobs.a", `{"b":2}`, "traceparent", "2"), r.Message("jobs.a", "3")
 	batcher := r.Sender.(shaper.Batcher)
 	sinktest.Equal(t, "other trace", batcher.SameCall(a, b), true)
