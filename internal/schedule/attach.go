@@ -14,6 +14,7 @@ func (s *Scheduler) Attach(r *Route, now Instant) {
 	r.parked.parkAt = now + firstParkDelay
 	r.markDirty()
 	s.addSpender(r)
+	s.parkingRoutes += min(r.parked.lines, 1)
 	for _, l := range r.lines.All() {
 		s.wake(l)
 	}
@@ -22,6 +23,7 @@ func (s *Scheduler) Attach(r *Route, now Instant) {
 // Detach removes a route.
 func (s *Scheduler) Detach(r *Route) {
 	r.attached = false
+	s.parkingRoutes -= min(r.parked.lines, 1)
 	for _, l := range r.lines.All() {
 		l.moveTo(nil, rank{})
 		s.expiries.remove(&l.inExpiries)

@@ -32,8 +32,12 @@ type loadPart struct {
 func (x *parkIndex) crowded() bool { return x.weight > room/2 }
 
 // quantum is the weight of its parked messages that one line keeps in memory. It shrinks as lines grow
-// in number, so that they still take turns.
-func (x *parkIndex) quantum() int { return max(min(room/4/max(x.lines, 1), 1024), 1) }
+// in number, so that they still take turns, and as more routes park, so that the worker's memory does
+// not grow with its routes.
+func (x *parkIndex) quantum() int {
+	share := room / min(max(2*x.route.s.parkingRoutes, 4), 128)
+	return max(min(share/max(x.lines, 1), 1024), 1)
+}
 
 // wantLoad queues a line to have its next parked messages read back.
 func (x *parkIndex) wantLoad(l *line, now Instant) {

@@ -116,15 +116,23 @@ func (x *parkIndex) addFirst(l *line, first run, born Instant) {
 	p.runs = slices.Insert(p.runs, 0, first)
 }
 
+// addLines changes the number of lines that have parked messages.
+func (x *parkIndex) addLines(n int) {
+	if x.route.attached {
+		x.route.s.parkingRoutes += min(x.lines+n, 1) - min(x.lines, 1)
+	}
+	x.lines += n
+}
+
 // addCount changes the number of a line's parked messages. With none left, the line is whole again.
 func (x *parkIndex) addCount(l *line, n int) {
 	if !l.split() {
-		x.lines++
+		x.addLines(1)
 	}
 	l.parked.count += int64(n)
 	x.count += int64(n)
 	if !l.split() {
-		x.lines--
+		x.addLines(-1)
 		l.parked.runs = nil
 		l.back.moveTo(&l.front)
 	}

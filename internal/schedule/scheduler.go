@@ -39,6 +39,8 @@ type Scheduler struct {
 	dirty, sweeping []*Route
 	// spenders has the routes that spend from each journal's budgets.
 	spenders map[*checkpoint.State][]*Route
+	// parkingRoutes counts the attached routes that have a line with parked messages.
+	parkingRoutes int
 
 	turn int64
 	work Work
