@@ -122,3 +122,26 @@ func TestTwoDomainsWithOneNamespaceAreRefused(t *testing.T) {
 	wantContains(t, refused.log(), "nats.namespace")
 	newWorker(t, file+"namespace = 'own'\n"+route).start()
 }
+
+func TestAKilledReplayRepeatsNothing(t *testing.T) {
+	skipIfShort(t)
+	t.Parallel()
+	const count = 6000
+	r := newRig(t)
+	w := r.start(routeOn("r", `key = "{header.Missing}"`))
+	r.flood(count, "jobs.r.x")
+	w.until("the dead letters", func() bool { return r.held("SHAPER_DEAD").Msgs == count })
+	r.reload(w, routeOn("r"))
+
+	parked, err := r.nc.SubscribeSync("shaper.parked.r.replay")
+	must(t, err)
+	replay := w.command("dlq", "replay")
+	must(t, replay.Start())
+	_, err = parked.NextMsg(natstest.Patience)
+	must(t, err)
+	_ = replay.Process.Kill() // It may have finished.
+	_ = replay.Wait()
+	must(t, parked.Unsubscribe())
+	w.run("dlq", "replay")
+	wantEachOnce(t, r.api.settleAt("/r/", count), count)
+}

@@ -68,7 +68,7 @@ func (g Gauge) Free(ctx context.Context, need, spare int64) int64 {
 
 // tierOf returns the account's limits and use for streams with so many replicas.
 func tierOf(account *jetstream.AccountInfo, replicas int) (tier jetstream.Tier, tiered bool) {
-	if tier, tiered = account.Tiers[fmt.Sprint("R", replicas)]; tiered {
+	if tier, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
 		return tier, true
 	}
 	return account.Tier, false

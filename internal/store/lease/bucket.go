@@ -44,7 +44,8 @@ func openBucket(ctx context.Context, space store.Space, keep time.Duration) (*bu
 	if err != nil {
 		return nil, err
 	}
-	if b.kv, err = space.JS.KeyValue(ctx, name); err != nil {
+	b.kv, err = space.JS.KeyValue(ctx, name)
+	if err != nil {
 		return nil, fmt.Errorf("bucket %s: %w", name, err)
 	}
 	return b, nil
@@ -84,7 +85,8 @@ func (b *bucket) get(ctx context.Context, key string) (data []byte, revision uin
 	return msg.Data, msg.Sequence, nil
 }
 
-// watch sends every key, then nil, then every change, until stop is called. ctx bounds only the call.
+// watch sends every key, then nil, then every change, until stop is called. ctx bounds only the
+// start of the watch.
 func watch(ctx context.Context, kv jetstream.KeyValue) (updates <-chan jetstream.KeyValueEntry, stop func(), err error) {
 	life, cancel := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, cancel)()
@@ -96,7 +98,7 @@ func watch(ctx context.Context, kv jetstream.KeyValue) (updates <-chan jetstream
 	return watcher.Updates(), func() {
 		cancel()
 		go func() {
-			for range watcher.Updates() { // The library's goroutine ends only once it has sent all.
+			for range watcher.Updates() { // The library's goroutine ends only once its updates are read.
 			}
 		}()
 	}, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -315,4 +316,32 @@ func TestAWorkerStopsWhileAnotherDomainSharesItsSubjects(t *testing.T) {
 	natstest.Until(t, "the worker to stop", func() bool { return !w.Valid() && errors.Is(w.Problem(), store.ErrSharedSubjects) })
 	must(t, js.DeleteStream(t.Context(), other.Config.Name))
 	natstest.Until(t, "the worker to go on", w.Valid)
+}
+
+func TestALeaderThatHasLostItsFollowersIsNotBelieved(t *testing.T) {
+	t.Parallel()
+	servers := natstest.StartCluster(t)
+	f := newFleet(t, quick, servers...)
+	natstest.Until(t, "the bucket", func() bool {
+		_, err := openBucket(t.Context(), f.space, quick.keep)
+		return err == nil
+	})
+	var leader *natstest.Server
+	natstest.Until(t, "its leader", func() bool {
+		i := slices.IndexFunc(servers, func(s *natstest.Server) bool { return s.JetStreamIsStreamLeader("$G", "KV_SHAPER_LEASES") })
+		leader = servers[max(i, 0)]
+		return i >= 0
+	})
+	_, js := leader.Connect()
+	h := &heartbeat{m: &Member{space: store.NewSpace(js, "", 0), timing: quick}}
+	natstest.Until(t, "a quorum", func() bool { return h.leaderHasQuorum(t.Context()) })
+	for _, s := range servers {
+		if s != leader {
+			s.Stop()
+		}
+	}
+	time.Sleep(2600 * time.Millisecond)
+	if h.leaderHasQuorum(t.Context()) {
+		t.Fatal("a leader with no followers has a quorum")
+	}
 }

@@ -56,7 +56,8 @@ func (s *Store) receiptSubject() string { return s.stream.Subject("parked", "rep
 
 // readLock returns the stored lock, or a nil message if there is none.
 func (s *Store) readLock(ctx context.Context) (lock lockRecord, m *store.Stored, err error) {
-	if m, err = s.stream.Last(ctx, s.lockSubject()); m == nil || err != nil {
+	m, err = s.stream.Last(ctx, s.lockSubject())
+	if m == nil || err != nil {
 		return lock, nil, err
 	}
 	if json.Unmarshal(m.Data, &lock) == nil && lock.Format > lockFormat {
@@ -120,7 +121,8 @@ func (l *ReplayLock) tryTake(ctx context.Context) (bool, error) {
 		l.settled.Store(old.Settled)
 		l.sequence, l.inherited = m.Sequence, true
 	}
-	if err = l.write(ctx); store.IsConflict(err) {
+	err = l.write(ctx)
+	if store.IsConflict(err) {
 		return false, nil
 	}
 	return err == nil, err
