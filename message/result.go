@@ -11,4 +11,6 @@ type Result struct {
 	// Status and Body are the receiver's last answer. Status is 0 if there was none.
 	Status int
 	Body   []byte
+	// Truncated says that Body is only the start of that answer.
+	Truncated bool
 }

@@ -43,8 +43,8 @@ embedded server this works before the worker has started.`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			subject := args[0]
-			if !server.IsValidPublishSubject(subject) || strings.ContainsFunc(subject, isSpaceOrControl) || len(subject) > longestSubject {
-				return wrongCall("cannot publish to %q: a subject is words with dots between them, with no space, * or >, of up to %d bytes", term.Short(subject, 80), longestSubject)
+			if err := checkPublishSubject(subject); err != nil {
+				return err
 			}
 			header, err := parseHeaders(headers)
 			if err != nil {
@@ -74,6 +74,13 @@ embedded server this works before the worker has started.`,
 	cmd.Flags().StringArrayVarP(&headers, "header", "H", nil, "a header for each message, as `'Name: value'`; may be repeated")
 	addJSONFlag(cmd)
 	return cmd
+}
+
+func checkPublishSubject(subject string) error {
+	if !server.IsValidPublishSubject(subject) || strings.ContainsFunc(subject, isSpaceOrControl) || len(subject) > longestSubject {
+		return wrongCall("cannot publish to %q: a subject is words with dots between them, with no space, * or >, of up to %d bytes", term.Short(subject, 80), longestSubject)
+	}
+	return nil
 }
 
 func isSpaceOrControl(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }

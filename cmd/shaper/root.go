@@ -25,12 +25,13 @@ func newRootCommand() *cobra.Command {
 	root.PersistentFlags().StringP("config", "c", "shaper.toml", "the `file` that describes the routes")
 	cobra.CheckErr(root.MarkPersistentFlagFilename("config", "toml"))
 	root.SetFlagErrorFunc(withHelpHint)
-	// Besides -c, only simulate takes the name of a file.
+	// Besides -c, only simulate and send take the name of a file.
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	simulate := newSimulateCommand()
 	simulate.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveDefault)
 	root.AddCommand(
 		newDemoCommand(),
+		newSendCommand(),
 		newRunCommand(),
 		newInitCommand(),
 		newCheckCommand(),

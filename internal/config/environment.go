@@ -19,7 +19,7 @@ type nodeCodec struct {
 func (c *nodeCodec) Decoder(string) (viper.Decoder, error) { return c, nil }
 
 func (c *nodeCodec) Decode(data []byte, into map[string]any) error {
-	c.root, c.faults = parseLeniently(normalise(data))
+	c.root, c.faults = parseLeniently(data)
 	if c.root == nil {
 		return c.faults[0]
 	}

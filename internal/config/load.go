@@ -42,6 +42,8 @@ const (
 // Options changes how a file is loaded. The zero value is right for running it.
 type Options struct {
 	Need Need
+	// IgnoreOverrides leaves out the SHAPER_* and NATS_* variables.
+	IgnoreOverrides bool
 }
 
 // Load reads and checks the file at path. It uses no network. Its error is always an *Error.
@@ -63,7 +65,11 @@ func Parse(path string, data []byte, opts Options) (*File, error) {
 		return nil, &Error{Problems: []Problem{{Path: path, Cause: err.Error()}}}
 	}
 	d := &decoder{path: path, dir: dir, opts: opts, misplaced: map[string][]int{}, externals: externals{files: map[string]fileResult{}}}
-	root, faults := parseWithVariables(data)
+	parseFile := parseWithVariables
+	if opts.IgnoreOverrides {
+		parseFile = parseLeniently
+	}
+	root, faults := parseFile(normalise(data))
 	for _, fault := range faults {
 		d.problems = append(d.problems, Problem{Path: path, Line: fault.line, Cause: fault.cause})
 	}

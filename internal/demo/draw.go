@@ -1,9 +1,7 @@
 package demo
 
 import (
-	"cmp"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -68,29 +66,4 @@ func shade(all, accepted []rune, style term.Style) string {
 		}
 	}
 	return row.String()
-}
-
-// screen is output whose last part can be drawn again. It keeps its first error.
-type screen struct {
-	out   io.Writer
-	style term.Style
-	shown int // lines that the next write replaces
-	err   error
-}
-
-// writeTemporary writes text that the next write replaces, and does so only on a terminal.
-func (s *screen) writeTemporary(text string) {
-	if s.style.On() {
-		// A line that wrapped would spoil the count, so wrapping is off meanwhile.
-		s.write("\x1b[?7l" + text + "\x1b[?7h")
-		s.shown = strings.Count(text, "\n")
-	}
-}
-
-func (s *screen) write(text string) {
-	if s.shown > 0 {
-		text = fmt.Sprintf("\x1b[%dF\x1b[J", s.shown) + text
-	}
-	_, err := io.WriteString(s.out, text)
-	s.shown, s.err = 0, cmp.Or(s.err, err)
 }

@@ -42,7 +42,8 @@ dead_letter = { max_age = "10m", max_bytes = "64MiB" }
 
 `
 
-// withSandbox calls play once a worker is running. routes is the TOML of its routes, in which $API stands for // the address of api. It leaves nothing behind.
+// withSandbox calls play once a worker is running. routes is the TOML of its routes, in which
+// $API stands for the address of api. It leaves nothing behind.
 func withSandbox(ctx context.Context, routes string, api http.Handler, logTo io.Writer, play func(context.Context, sandbox) error) error {
 	dir, err := os.MkdirTemp("", "shaper-demo-")
 	if err != nil {

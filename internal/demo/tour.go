@@ -57,8 +57,8 @@ const whatNext = `  shaper demo --watch           keep traffic flowing, with a l
 func Tour(ctx context.Context, out, logTo io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, tourTimeout)
 	defer cancel()
-	screen := &screen{out: out, style: term.StyleFor(out)}
-	screen.write(fmt.Sprintf("A local API accepts %d calls in any second. A burst of %d messages is sent to it\n"+
+	screen, style := term.NewScreen(out), term.StyleFor(out)
+	screen.Print(fmt.Sprintf("A local API accepts %d calls in any second. A burst of %d messages is sent to it\n"+
 		"directly, and then through NATS and a real worker with each algorithm in turn.\n"+
 		"The bars are the calls that reach the API in each tenth of a second.\n\n", apiLimit, burst))
 
@@ -69,7 +69,7 @@ func Tour(ctx context.Context, out, logTo io.Writer) error {
 	api := newLimitedAPI(apiLimit)
 	err := withSandbox(ctx, routes.String(), api, logTo, func(ctx context.Context, s sandbox) error {
 		for _, a := range scenarios {
-			if err := a.run(ctx, s, api, screen); err != nil {
+			if err := a.run(ctx, s, api, screen, style); err != nil {
 				return err
 			}
 		}
@@ -81,12 +81,12 @@ func Tour(ctx context.Context, out, logTo io.Writer) error {
 	case err != nil:
 		return err
 	}
-	screen.write(screen.style.Bold("Next") + screen.style.Dim("  (in a clone, \"go install ./cmd/shaper\" gives you the command)") + "\n" + whatNext)
-	return screen.err
+	screen.Print(style.Bold("Next") + style.Dim("  (in a clone, \"go install ./cmd/shaper\" gives you the command)") + "\n" + whatNext)
+	return screen.Err()
 }
 
 // run sends the burst, and draws it until every message is accounted for.
-func (a scenario) run(ctx context.Context, s sandbox, api *limitedAPI, screen *screen) error {
+func (a scenario) run(ctx context.Context, s sandbox, api *limitedAPI, screen *term.Screen, style term.Style) error {
 	send := a.publish
 	switch a.name {
 	case "direct":
@@ -106,13 +106,13 @@ func (a scenario) run(ctx context.Context, s sandbox, api *limitedAPI, screen *s
 			return err
 		}
 		seen, dead := api.seen("/"+a.name), int(letters[a.name])
-		panel := a.draw(seen, dead, screen.style)
+		panel := a.draw(seen, dead, style)
 		// The worker sends a refused message again. A direct call has no second try.
 		if a.limitKeys == "" || len(seen.accepted)+dead >= burst {
-			screen.write(panel)
-			return screen.err
+			screen.Print(panel)
+			return screen.Err()
 		}
-		screen.writeTemporary(panel)
+		screen.Show(panel)
 		if !timer.Sleep(ctx, step/2) {
 			return ctx.Err()
 		}

@@ -39,10 +39,15 @@ func (p *Progress) Set(done int64) {
 	p.last, p.drawn = time.Now(), true
 	line := Count(done)
 	if p.total > 0 {
-		full := int(min(max(done, 0), p.total) * barColumns / p.total)
-		line = strings.Repeat("█", full) + strings.Repeat("░", barColumns-full) + " " + line + " of " + Count(p.total)
+		line = Bar(done, p.total) + " " + line + " of " + Count(p.total)
 	}
 	_, _ = fmt.Fprint(p.w, clearLine, p.label, " ", line)
+}
+
+// Bar draws how much of a total, which is above zero, is done.
+func Bar(done, total int64) string {
+	full := int(min(max(done, 0), total) * barColumns / total)
+	return strings.Repeat("█", full) + strings.Repeat("░", barColumns-full)
 }
 
 // Done erases the bar.
