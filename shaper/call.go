@@ -1,150 +1,141 @@
 package shaper
 
 import (
-	"context"
 	"time"
 
 	"github.com/shaper/shaper/internal/schedule"
 )
 
-// flight is the worker's own part of a Call.
-type flight struct {
-	outlet *outlet
+// callState is the worker's own part of a Call.
+type callState struct {
+	runner *runner
+	sink   *openSink // nil if the call is inherited from an earlier run, and so is not sent
 	call   schedule.Call
-	one    [1]*Message // spares a call of one message an allocation
+	index  int // in the runner's inFlight
+	// handoverNumber is above zero once the call has been listed for the route's next run.
+	handoverNumber int
+	one            [1]*Message // saves a call of one message an allocation
 }
 
 // Allowed reports whether the worker still holds the route. A Sender asks just before it sends, and
 // answers Unsent if not, so that a worker that was frozen sends nothing after its lease has ended.
-func (c *Call) Allowed() bool { return c.outlet == nil || c.outlet.runner.engine.allowed() }
-
-// outlet is an open sink. After a reload, the old one lives on until its calls have ended.
-type outlet struct {
-	Sender
-	plan      *plan     // that it was opened for
-	connector Connector // nil if the sender needs none
-	batcher   Batcher
-	runner    *runner
-	busy      int
-	replaced  bool
+func (c *Call) Allowed() bool {
+	return c.runner == nil || !c.runner.handedOver.Load() && c.runner.engine.allowed()
 }
 
-func openOutlet(ctx context.Context, sink Sink, env Env, done func(...*Call)) (*outlet, error) {
-	sender, err := sink.Open(ctx, env, done)
-	if err != nil {
-		return nil, err
-	}
-	o := &outlet{Sender: sender}
-	o.connector, _ = sender.(Connector)
-	o.batcher, _ = sender.(Batcher)
-	return o, nil
-}
-
-// Reserve implements schedule.Sink.
-func (o *outlet) Reserve(it *schedule.Item) bool {
-	return o.connector == nil || o.connector.Reserve(&it.Message)
-}
-
-// SameCall implements schedule.Sink.
-func (o *outlet) SameCall(first, next *schedule.Item) bool {
-	return o.batcher == nil || o.batcher.SameCall(&first.Message, &next.Message)
-}
-
-// release ends one use of the outlet.
-func (o *outlet) release() {
-	if o.busy--; o.replaced && o.busy == 0 {
-		o.runner.background(func() { _ = o.Close() }, nil)
-	}
-}
-
-// send hands calls to their sinks, those of a route together.
-func (e *engine) send(calls []schedule.Call) {
+// sendLocked hands calls to their sinks, with one Send for the neighbouring calls of a route.
+func (e *engine) sendLocked(calls []schedule.Call) {
 	for len(calls) > 0 {
 		route := calls[0].First.Route()
 		r := e.runners[route.Owner]
-		for len(calls) > 0 && calls[0].First.Route() == route {
-			e.sending = append(e.sending, e.newCall(r, calls[0]))
-			calls = calls[1:]
+		for ; len(calls) > 0 && calls[0].First.Route() == route; calls = calls[1:] {
+			c := r.newCallLocked(calls[0])
+			if calls[0].First.Inherited != 0 {
+				r.awaitInheritedLocked(c)
+				continue
+			}
+			c.sink = r.sink
+			r.monitor.sent += uint64(len(c.Messages))
+			e.sending = append(e.sending, c)
 		}
-		r.outlet.busy += len(e.sending)
-		r.markDirty()
-		r.totals.Calls += uint64(len(e.sending))
-		r.outlet.Send(e.sending)
-		e.sending = e.sending[:0]
+		r.markDirtyLocked()
+		if len(e.sending) > 0 {
+			r.sink.users += len(e.sending)
+			r.totals.Calls += uint64(len(e.sending))
+			r.sink.Send(e.sending)
+			e.sending = e.sending[:0]
+		}
 	}
 }
 
-func (e *engine) newCall(r *runner, call schedule.Call) *Call {
-	c := e.spareCalls.take()
-	c.outlet, c.call, c.Messages = r.outlet, call, c.one[:0]
+func (r *runner) newCallLocked(call schedule.Call) *Call {
+	c := r.engine.freeCalls.take()
+	c.runner, c.call, c.Messages, c.index = r, call, c.one[:0], len(r.inFlight)
+	r.inFlight = append(r.inFlight, c)
 	for it := call.First; it != nil; it = it.Next() {
 		c.Messages = append(c.Messages, &it.Message)
-		if waited, first := it.FirstCall(call.Started()); first {
+		if waited, first := it.FirstCall(call.Started()); first && it.Inherited == 0 {
 			r.totals.Wait.Observe(waited)
 		}
 	}
-	r.sent += uint64(len(c.Messages))
 	return c
 }
 
-// answered is the done function of every Sender.
+// answered is the done function of every Sender. It only queues the calls, since a Sender may call it
+// from Send, or from a goroutine that must not wait for the engine's mutex.
 func (e *engine) answered(calls ...*Call) {
 	e.answersMu.Lock()
 	first := len(e.answers) == 0
 	e.answers = append(e.answers, calls...)
 	e.answersMu.Unlock()
 	if first {
-		signal(e.news)
+		signal(e.wake)
 	}
 }
 
-func (e *engine) takeAnswers() []*Call {
+// takeAnswersLocked returns the queued calls, in memory that is valid until it is called again.
+func (e *engine) takeAnswersLocked() []*Call {
 	e.answersMu.Lock()
 	defer e.answersMu.Unlock()
-	e.taken, e.answers = e.answers, e.taken[:0]
-	return e.taken
+	e.takenAnswers, e.answers = e.answers, e.takenAnswers[:0]
+	return e.takenAnswers
 }
 
-func (e *engine) hear(calls []*Call, now schedule.Instant) {
+func (e *engine) endCallsLocked(calls []*Call, now schedule.Instant) {
 	for _, c := range calls {
-		c.outlet.runner.answered(c, now)
-		c.outlet.release()
-		e.spareCalls.keep(c)
+		c.runner.endCallLocked(c, now)
+		e.freeCalls.keep(c)
 	}
 }
 
-func (r *runner) answered(c *Call, now schedule.Instant) {
+// endCallLocked gives a call's answer to the scheduler or, after a handover, to the route's next run.
+func (r *runner) endCallLocked(c *Call, now schedule.Instant) {
+	last := len(r.inFlight) - 1
+	r.inFlight[last].index = c.index
+	r.inFlight[c.index] = r.inFlight[last]
+	r.inFlight[last], r.inFlight = nil, r.inFlight[:last]
+
 	a := &c.Answer
-	took := time.Duration(now - c.call.Started())
-	r.totals.CallTime.Observe(took)
-	switch a.Outcome {
-	case Failed, Outage:
-		r.totals.Failed++
-	case Throttled:
-		r.totals.Throttled++
-	default:
+	if c.sink != nil {
+		c.sink.releaseLocked()
+		r.totals.CallTime.Observe(time.Duration(now - c.call.Started()))
+		switch a.Outcome {
+		case Failed, Outage:
+			r.totals.Failed++
+		case Throttled:
+			r.totals.Throttled++
+		default:
+		}
 	}
-	if r.wantsResults() && a.Status != 0 {
+	if c.handoverNumber != 0 {
+		if r.handedOver.Load() {
+			r.reporter.Answered(c.handoverNumber, a)
+			return
+		}
+		// The call ended while the list was being written, so this run deals with its answer.
+		r.reporter.Answered(c.handoverNumber, &Answer{Outcome: Unsent})
+	}
+	if a.Status != 0 && r.settler.wantsResultsLocked() {
 		kept := new(*a)
 		for it := c.call.First; it != nil; it = it.Next() {
 			it.Answer = kept
 		}
 	}
 	c.call.Done(a, now)
-	r.markDirty()
+	r.markDirtyLocked()
 }
 
-// connect waits, off the mutex, for a connection on behalf of a line.
-func (r *runner) connect(c schedule.Connect) {
-	o := r.outlet
-	o.busy++
+// connectLocked starts to wait for a connection on behalf of a line.
+func (r *runner) connectLocked(c schedule.Connect) {
+	sink := r.sink
+	sink.users++
 	var answer *Answer
-	r.background(func() {
-		if a := o.connector.Connect(r.connects, &c.First.Message); a != nil && r.connects.Err() == nil {
+	r.startTaskLocked(func() {
+		if a := sink.connector.Connect(r.running, &c.First.Message); a != nil && r.running.Err() == nil {
 			answer = a
 		}
 	}, func(now schedule.Instant) {
 		c.Done(answer, now)
-		o.release()
+		sink.releaseLocked()
 	})
 }

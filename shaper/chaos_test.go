@@ -157,13 +157,13 @@ func (c *chaos) disturb() {
 
 func (c *chaos) begin() {
 	c.start(0, c.route)
-	c.worker.engine.do(func(schedule.Instant) { c.worker.site.stores.deadLetters = chaosLetters{c, c.life} })
+	c.worker.engine.do(func(schedule.Instant) { c.worker.backend.stores.deadLetters = chaosLetters{c, c.life} })
 	c.order(c.orders)
 }
 
 func (c *chaos) end() {
 	c.stop()
-	totals := c.worker.slots["api"].totals
+	totals := c.worker.routes["api"].totals
 	c.totals.Delivered += totals.Delivered
 	c.totals.Dropped += totals.Dropped
 	c.totals.DeadLettered += totals.DeadLettered
@@ -231,7 +231,7 @@ func (c *chaos) checkEmpty() {
 			}
 		}
 		want(c.t, "core messages in memory", r.volatile && r.route.HasUnparked(), false)
-		want(c.t, "uses of the sink", r.outlet.busy, 0)
+		want(c.t, "uses of the sink", r.sink.users, 1)
 	})
 }
 

@@ -12,4 +12,7 @@
 //     repeats only what was in flight or just finished, with the same [Message.ID].
 //   - One key's backlog or failures do not hold up another's.
 //   - Overflow is judged by when a message was published, so a backlog is not a burst.
+//
+// To read the code, start at runner.run in lifecycle.go, the life of one route. docs/architecture.md has
+// the map.
 package shaper

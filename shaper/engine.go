@@ -2,6 +2,7 @@ package shaper
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -9,33 +10,33 @@ import (
 	"github.com/shaper/shaper/internal/timer"
 )
 
-// engine turns the scheduler's decisions into calls and writes, for all of a worker's routes.
+// engine carries out the scheduler's decisions, for all of a worker's routes.
 //
-// One mutex guards the scheduler, and every runner and account in it. Whoever has news takes the
-// mutex with do, which then carries out what is due. Nothing that waits is done under it.
+// One mutex guards the scheduler, and the runners and state writers that feed it. Whichever goroutine has
+// news calls do, which takes the mutex and then starts whatever has become due. Nothing that can block
+// runs under the mutex: a request to NATS goes through [runner.startTaskLocked].
 type engine struct {
 	clock clock
-	// allowed reports whether the worker's leases are valid. Nothing leaves while they are not.
+	// allowed reports whether the worker's leases are valid. No call starts while they are not.
 	allowed func() bool
+	// wake asks the goroutine in run for a step, and maintainSoon asks for maintenance.
+	wake, maintainSoon chan struct{}
 
-	mu         sync.Mutex
-	sched      *schedule.Scheduler
-	runners    []*runner // by schedule.Route.Owner; nil where one has left
-	work       schedule.Work
-	sending    []*Call
-	dirty      []*runner // those that have something to flush
-	spareItems spares[schedule.Item]
-	spareCalls spares[Call]
-	timer      *timer.Timer
-	wakeAt     schedule.Instant
-	lively     bool // there is housekeeping to do soon
+	mu             sync.Mutex
+	sched          *schedule.Scheduler
+	runners        []*runner // by schedule.Route.Owner; nil where a runner has left
+	dirty          []*runner // those whose settlers have something to flush
+	work           schedule.Work
+	sending        []*Call
+	takenAnswers   []*Call
+	freeItems      freeList[schedule.Item]
+	freeCalls      freeList[Call]
+	timer          *timer.Timer
+	wakeAt         schedule.Instant // when timer fires
+	maintenanceDue bool
 
-	// Senders leave their answers here, since they may not wait for the mutex.
 	answersMu sync.Mutex
-	answers   []*Call
-	taken     []*Call
-	news      chan struct{}
-	livelier  chan struct{}
+	answers   []*Call // the calls that Senders have answered since the last step
 }
 
 // clock is NATS's time, as measured once and carried on by the monotonic clock. So workers agree on
@@ -53,67 +54,33 @@ func newClock(serverAhead time.Duration) clock {
 func (c clock) now() schedule.Instant { return c.at + schedule.Instant(time.Since(c.start)) }
 func (c clock) time() time.Time       { return time.Unix(0, int64(c.now())) }
 
-// of returns what the clock said at a time that this process read.
-func (c clock) of(t time.Time) time.Time { return time.Unix(0, int64(c.at)+int64(t.Sub(c.start))) }
+// restamp converts the publish time of a core message, which this process read from its own wall clock.
+func (c clock) restamp(m *Message) {
+	m.Published = time.Unix(0, int64(c.at)+int64(m.Published.Sub(c.start)))
+}
 
 func newEngine(c clock, t *timer.Timer, allowed func() bool) *engine {
 	return &engine{
 		clock: c, allowed: allowed, timer: t, wakeAt: schedule.Never, sched: schedule.New(),
-		news: make(chan struct{}, 1), livelier: make(chan struct{}, 1),
+		wake: make(chan struct{}, 1), maintainSoon: make(chan struct{}, 1),
 	}
 }
 
-// The intervals of housekeeping. A crash repeats what was settled in the last one.
-const (
-	livelyTick = 25 * time.Millisecond
-	idleTick   = time.Second
-)
-
-// run keeps time until ctx ends.
+// run takes the steps that timers and answers call for, until ctx ends.
 func (e *engine) run(ctx context.Context) {
 	defer e.timer.Close()
-	var keeper sync.WaitGroup
-	defer keeper.Wait()
-	keeper.Go(func() { e.keepHouse(ctx) })
+	var maintenance sync.WaitGroup
+	defer maintenance.Wait()
+	maintenance.Go(func() { e.maintainRoutes(ctx) })
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-e.news:
+		case <-e.wake:
 			e.poke()
 		case <-e.timer.C:
 			e.do(func(schedule.Instant) { e.wakeAt = schedule.Never })
 		}
-	}
-}
-
-func (e *engine) keepHouse(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-e.livelier:
-			time.Sleep(livelyTick)
-		case <-time.After(idleTick):
-		}
-		e.mu.Lock()
-		e.lively = false
-		runners := append([]*runner(nil), e.runners...)
-		e.mu.Unlock()
-		// The mutex is taken for one route at a time, so that many routes delay no call.
-		for _, r := range runners {
-			if r != nil {
-				r.keepHouse()
-			}
-		}
-	}
-}
-
-// liven has housekeeping done soon.
-func (e *engine) liven() {
-	if !e.lively {
-		e.lively = true
-		signal(e.livelier)
 	}
 }
 
@@ -125,9 +92,9 @@ func signal(c chan struct{}) {
 	}
 }
 
-// atOnce is how many messages are taken in, or answers heard, before the next step. It bounds how
-// long intake holds the mutex, and what a step then works on is still in the processor's cache.
-const atOnce = 256
+// stepSize is how many messages or answers are taken in before the next step. It bounds how long intake
+// holds the mutex, and keeps what a step works on in the processor's cache.
+const stepSize = 256
 
 // do runs change under the mutex, and then does what is due.
 func (e *engine) do(change func(now schedule.Instant)) {
@@ -135,27 +102,27 @@ func (e *engine) do(change func(now schedule.Instant)) {
 	defer e.mu.Unlock()
 	now := e.clock.now()
 	change(now)
-	answers := e.takeAnswers()
-	for ; len(answers) > atOnce; answers = answers[atOnce:] {
-		e.hear(answers[:atOnce], now)
-		e.step(false)
+	answers := e.takeAnswersLocked()
+	for ; len(answers) > stepSize; answers = answers[stepSize:] {
+		e.endCallsLocked(answers[:stepSize], now)
+		e.stepLocked(false)
 	}
-	e.hear(answers, now)
-	next := e.step(e.allowed())
+	e.endCallsLocked(answers, now)
+	next := e.stepLocked(e.allowed())
 	if len(e.work.Ended) > 0 {
 		// Settling may have freed an ordered line.
-		next = e.step(e.allowed())
+		next = e.stepLocked(e.allowed())
 	}
 	e.work.Reset()
-	e.arm(next)
+	e.armLocked(next)
 }
 
 // poke does what is due.
 func (e *engine) poke() { e.do(func(schedule.Instant) {}) }
 
-// step carries out what the scheduler has decided. With send, it first charges the calls that are
-// due. The clock is read last, so that they start when they are charged.
-func (e *engine) step(send bool) (next schedule.Instant) {
+// stepLocked carries out what the scheduler has decided. With send, it first charges the calls that are
+// due. The clock is read last, so that the calls start when they are charged.
+func (e *engine) stepLocked(send bool) (next schedule.Instant) {
 	e.work.Reset()
 	next = schedule.Never
 	now := e.clock.now()
@@ -164,27 +131,29 @@ func (e *engine) step(send bool) (next schedule.Instant) {
 	} else {
 		e.sched.Collect(now, &e.work)
 	}
-	e.send(e.work.Calls)
+	e.sendLocked(e.work.Calls)
 	for _, c := range e.work.Connects {
-		e.runners[c.First.Route().Owner].connect(c)
+		e.runners[c.First.Route().Owner].connectLocked(c)
 	}
 	for _, it := range e.work.Ended {
-		e.runners[it.Route().Owner].ended(it)
+		e.runners[it.Route().Owner].settler.addLocked(it)
 	}
 	for _, park := range e.work.Parks {
-		e.runners[park.Route.Owner].park(park)
+		e.runners[park.Route.Owner].parker.parkLocked(park)
 	}
 	for _, load := range e.work.Loads {
-		e.runners[load.Route.Owner].load(load)
+		e.runners[load.Route.Owner].parker.loadLocked(load)
 	}
 	for _, del := range e.work.Deletes {
-		e.runners[del.Route.Owner].deleteRecords(del)
+		e.runners[del.Route.Owner].parker.deleteLocked(del)
 	}
 	for _, save := range e.work.Saves {
-		e.runners[save.Route.Owner].save(save.State, now)
+		e.runners[save.Route.Owner].saveLocked(save.State, now)
 	}
 	for _, r := range e.dirty {
-		r.flush()
+		r.dirty, r.active = false, true
+		r.settler.flushLocked()
+		e.scheduleMaintenanceLocked()
 	}
 	clear(e.dirty)
 	e.dirty = e.dirty[:0]
@@ -195,30 +164,41 @@ func (e *engine) step(send bool) (next schedule.Instant) {
 }
 
 // shortestSleep bounds wake-ups, each of which costs some 20 µs of CPU. Above 10,000 calls a second,
-// each releases a few.
+// each wake-up starts a few calls.
 const shortestSleep = 100 * time.Microsecond
 
-func (e *engine) arm(next schedule.Instant) {
+// armLocked has the next step taken at the given time.
+func (e *engine) armLocked(next schedule.Instant) {
 	if next >= e.wakeAt {
 		// An early wake-up is harmless, and cheaper than setting the timer again.
 		return
 	}
 	wait := time.Duration(next - e.clock.now())
 	if wait <= 0 {
-		signal(e.news)
+		signal(e.wake)
 		return
 	}
 	e.wakeAt = next
 	e.timer.Reset(max(wait, shortestSleep))
 }
 
-// add gives a runner its place.
-func (e *engine) add(r *runner) {
-	for r.route.Owner = 0; r.route.Owner < len(e.runners); r.route.Owner++ {
-		if e.runners[r.route.Owner] == nil {
-			e.runners[r.route.Owner] = r
-			return
+// addLocked enters a runner under a free Owner number.
+func (e *engine) addLocked(r *runner) {
+	owner := slices.Index(e.runners, nil)
+	if owner < 0 {
+		owner = len(e.runners)
+		e.runners = append(e.runners, nil)
+	}
+	r.route.Owner, e.runners[owner] = owner, r
+}
+
+// await calls ready under the mutex until it returns true, and reports false if ctx ends first. It polls,
+// so it is only for stopping and other rare waits.
+func (e *engine) await(ctx context.Context, ready func(now schedule.Instant) bool) (ok bool) {
+	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
+		e.do(func(now schedule.Instant) { ok = ready(now) })
+		if ok || !timer.Sleep(ctx, pause) {
+			return ok
 		}
 	}
-	e.runners = append(e.runners, r)
 }

@@ -1,7 +1,6 @@
 package shaper
 
 import (
-	"context"
 	"errors"
 	"io"
 	"slices"
@@ -10,70 +9,77 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// read takes messages from the source until ctx ends, or the source does.
-func (r *runner) read(ctx context.Context) {
+// maxUnsettled is how many ended messages may wait for their dead letters and results before reading
+// pauses. A core flood can come faster than its dead letters are stored. It then waits in the source,
+// whose memory is bounded.
+const maxUnsettled = 4 * fullWindow
+
+// readSource gives the source's messages to the scheduler, until the route stops or the source ends.
+func (r *runner) readSource() {
+	e := r.engine
 	var msgs []Message
 	var items []*schedule.Item
-	// Items are filled off the mutex, so a few spare ones are borrowed from the engine each time.
-	var spare spares[schedule.Item]
-	for {
-		var err error
+	// Items are filled off the engine's mutex, so a few free ones are borrowed from the engine each time.
+	var free freeList[schedule.Item]
+	var keepingUp bool
+	check := func(schedule.Instant) bool { return r.settler.waitingLocked() < maxUnsettled }
+	admit := func(now schedule.Instant) {
+		r.admitLocked(items, now)
+		keepingUp = check(now)
+		free.topUp(&e.freeItems, min(2*len(items), stepSize))
+	}
+	var err error
+	for err == nil {
 		if cap(msgs) > 4*fullWindow {
 			msgs = nil
 		}
-		msgs, err = r.reader.Read(ctx, msgs[:0])
-		for chunk := range slices.Chunk(msgs, atOnce) {
-			for i := 0; r.volatile && i < len(chunk); i++ {
-				// These were stamped by this machine's clock, not by the server's.
-				chunk[i].Published = r.engine.clock.of(chunk[i].Published)
+		msgs, err = r.reader.Read(r.running, msgs[:0])
+		for chunk := range slices.Chunk(msgs, stepSize) {
+			for i := range chunk {
+				if r.volatile {
+					e.clock.restamp(&chunk[i])
+				}
+				items = append(items, r.fillItem(free.take(), &chunk[i]))
 			}
-			items = r.appendItems(items[:0], chunk, &spare)
 			clear(chunk)
-			r.admit(ctx, items, &spare)
+			e.do(admit)
 			clear(items)
-		}
-		if err != nil {
-			if ctx.Err() == nil && !errors.Is(err, io.EOF) {
-				r.fail(err)
+			items = items[:0]
+			if !keepingUp {
+				e.await(r.running, check)
 			}
-			return
 		}
 	}
-}
-
-// admit gives items to the scheduler, and tops up spare for the next.
-func (r *runner) admit(ctx context.Context, items []*schedule.Item, spare *spares[schedule.Item]) {
-	// A core flood can come faster than its dead letters are stored. It then waits in the source,
-	// whose memory is bounded.
-	keepingUp := func(schedule.Instant) bool { return len(r.letters.waiting)+len(r.results.waiting) < 4*fullWindow }
-	var ok bool
-	r.engine.do(func(now schedule.Instant) {
-		for _, it := range items {
-			r.route.Admit(it, now)
-		}
-		r.totals.Received += uint64(len(items))
-		r.markDirty()
-		ok = keepingUp(now)
-		spare.topUp(&r.engine.spareItems, min(2*len(items), atOnce))
-	})
-	if !ok {
-		r.engine.await(ctx, keepingUp)
+	if r.running.Err() == nil && !errors.Is(err, io.EOF) {
+		r.fail(err)
 	}
+	e.do(func(schedule.Instant) { r.sourceEnded = true })
 }
 
-// appendItems appends an item for each message.
-func (r *runner) appendItems(items []*schedule.Item, msgs []Message, spare *spares[schedule.Item]) []*schedule.Item {
-	sink := r.checker.Load()
-	for i := range msgs {
-		items = append(items, fillItem(spare.take(), &msgs[i], r.origin, r.classifier, sink))
+func (r *runner) admitLocked(items []*schedule.Item, now schedule.Instant) {
+	for _, it := range items {
+		r.route.Admit(it, now)
 	}
-	return items
+	r.totals.Received += uint64(len(items))
+	r.markDirtyLocked()
 }
 
-func fillItem(it *schedule.Item, m *Message, origin message.Origin, c *schedule.Classifier, s Sender) *schedule.Item {
+// fillItem prepares a message for the scheduler, whether it comes from the source or from parking. It
+// runs off the engine's mutex.
+func (r *runner) fillItem(it *schedule.Item, m *Message) *schedule.Item {
+	classify(it, m, r.origin, r.classifier, r.latestSink.Load())
+	if inheritance := r.inheritance.Load(); inheritance != nil {
+		it.Inherited = inheritance.Tag(m)
+	}
+	return it
+}
+
+// classify works out a message's line and costs, or why it can never be sent.
+func classify(it *schedule.Item, m *Message, origin message.Origin, c *schedule.Classifier, s Sender) *schedule.Item {
 	it.Message = *m
 	it.Origin = origin
-	if c.Classify(it); it.Disposition != nil {
+	c.Classify(it)
+	if it.Disposition != nil {
 		return it
 	}
 	if err := s.Check(&it.Message); err != nil {

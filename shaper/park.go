@@ -12,43 +12,48 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// lot is the runner's side of parking.
-type lot struct {
-	problem, loadProblem error
-	scanning             bool
-	lastReplay           uint64
+// parker carries out a route's reads and writes of parked messages. The engine's mutex guards it.
+type parker struct {
+	runner                    *runner
+	writeProblem, readProblem error
+
+	// scanning is set while findReplays runs, which then owns lastRecord: the last record that is indexed.
+	scanning   bool
+	lastRecord uint64
 }
 
-// patience is the longest that a source's backlog may keep a new key waiting. Past it, messages are
-// parked to get at what lies behind them.
-const patience = 500 * time.Millisecond
+// maxKeyDelay is the longest that a source's backlog may keep a new key waiting. Past that, messages are
+// parked, to get at those that lie behind them.
+const maxKeyDelay = 500 * time.Millisecond
 
 var errStoreReplaced = errors.New("parked messages have been deleted from NATS")
 
 // Congested implements schedule.Source.
-func (r *runner) Congested() bool {
+func (p *parker) Congested() bool {
+	r := p.runner
 	if r.stores.parking == nil || !r.engine.allowed() {
 		return false
 	}
-	// What is pending is a second old at worst, so half a window stands in for what has come since.
+	// Pending is up to a second old, so half a window stands in for what has come since.
 	s := r.reader.State()
-	return s.Full && float64(s.Pending+int64(r.window.size/2)) >= r.window.outflow*patience.Seconds()
+	return s.Full && float64(s.Pending+int64(r.window.size/2)) >= r.window.outflow*maxKeyDelay.Seconds()
 }
 
-// park writes messages to the parking store, and then acks them in their source.
-func (r *runner) park(park *schedule.Park) {
+// parkLocked writes messages to the parking store, and then acks them in their source.
+func (p *parker) parkLocked(park *schedule.Park) {
+	r := p.runner
 	msgs := messagesOf(park.Items)
 	var refs []stored.Ref
 	var err error
-	r.background(func() { refs, err = r.stores.parking.Write(r.leased, r.env.RouteID, msgs) }, func(now schedule.Instant) {
+	r.startTaskLocked(func() { refs, err = r.stores.parking.Write(r.writes, r.env.RouteID, msgs) }, func(now schedule.Instant) {
 		if park.Clashes(refs) {
 			r.fail(errStoreReplaced)
 			clear(refs)
 		}
-		r.acks = append(r.acks, park.Done(refs, now)...)
-		r.lot.problem = err
+		r.settler.acks = append(r.settler.acks, park.Done(refs, now)...)
+		p.writeProblem = err
 		if err != nil {
-			r.logRarely("parking", "there is no room to park messages, so they stay in their source, and one key's backlog may hold up others", zap.Error(err))
+			r.monitor.warnRarelyLocked("parking", "there is no room to park messages, so they stay in their source, and one key's backlog may hold up others", zap.Error(err))
 		}
 	})
 }
@@ -61,10 +66,11 @@ func messagesOf(items []*schedule.Item) []*Message {
 	return msgs
 }
 
-// load reads back the parked messages whose turn is near.
-func (r *runner) load(load *schedule.Load) {
+// loadLocked reads back the parked messages whose turn is near.
+func (p *parker) loadLocked(load *schedule.Load) {
+	r := p.runner
 	var items []*schedule.Item
-	r.background(func() { items = r.readBack(load.Refs) }, func(now schedule.Instant) {
+	r.startTaskLocked(func() { items = p.readBack(load.Refs) }, func(now schedule.Instant) {
 		if items == nil {
 			return
 		}
@@ -75,15 +81,16 @@ func (r *runner) load(load *schedule.Load) {
 	})
 }
 
-// readBack keeps trying. It returns nil only if the route stops.
-func (r *runner) readBack(refs []stored.Ref) []*schedule.Item {
+// readBack tries until the read succeeds. It returns nil only if the route stops.
+func (p *parker) readBack(refs []stored.Ref) []*schedule.Item {
+	r := p.runner
 	for failed := false; ; failed = true {
-		msgs, err := r.stores.parking.Read(r.connects, r.env.RouteID, refs)
+		msgs, err := r.stores.parking.Read(r.running, r.env.RouteID, refs)
 		if failed || err != nil {
-			r.engine.do(func(schedule.Instant) { r.lot.loadProblem = err })
+			r.engine.do(func(schedule.Instant) { p.readProblem = err })
 		}
 		if err != nil {
-			if !timer.Sleep(r.connects, 500*time.Millisecond) {
+			if !timer.Sleep(r.running, 500*time.Millisecond) {
 				return nil
 			}
 			continue
@@ -91,36 +98,37 @@ func (r *runner) readBack(refs []stored.Ref) []*schedule.Item {
 		items := make([]*schedule.Item, len(msgs))
 		for i := range msgs {
 			if msgs[i].Subject != "" {
-				items[i] = fillItem(new(schedule.Item), &msgs[i], r.origin, r.classifier, r.checker.Load())
+				items[i] = r.fillItem(new(schedule.Item), &msgs[i])
 			}
 		}
 		return items
 	}
 }
 
-// deleteRecords removes the parked records that have no message left.
-func (r *runner) deleteRecords(del *schedule.Delete) {
+// deleteLocked removes the parked records that have no message left.
+func (p *parker) deleteLocked(del *schedule.Delete) {
+	r := p.runner
 	var err error
-	r.background(func() { err = r.stores.parking.Delete(r.writes, del.Records) }, func(schedule.Instant) { del.Done(err == nil) })
+	r.startTaskLocked(func() { err = r.stores.parking.Delete(r.writes, del.Records) }, func(schedule.Instant) { del.Done(err == nil) })
 }
 
 // findReplays takes in what has been handed to the route since it started: replayed dead letters,
 // and the core messages of the worker before.
-func (r *runner) findReplays() {
+func (p *parker) findReplays() {
+	r := p.runner
 	r.engine.do(func(schedule.Instant) {
-		p := &r.lot
 		if !r.attached || r.stopping || p.scanning {
 			return
 		}
 		p.scanning = true
-		r.background(func() {
+		r.startTaskLocked(func() {
 			// After an error, the next poll goes on from the last record.
-			_ = r.stores.parking.ScanReplays(r.connects, r.env.RouteID, p.lastReplay, func(record uint64, msgs []message.Message) {
+			_ = r.stores.parking.ScanReplays(r.running, r.env.RouteID, p.lastRecord, func(record uint64, msgs []message.Message) {
 				r.engine.do(func(schedule.Instant) {
 					r.route.Index(record, msgs)
 					r.route.Indexed()
 				})
-				p.lastReplay = record
+				p.lastRecord = record
 			})
 		}, func(schedule.Instant) { p.scanning = false })
 	})

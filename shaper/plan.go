@@ -91,7 +91,8 @@ func newPlan(r Route) (*plan, error) {
 	}
 	var err error
 	if r.Results != "" {
-		if p.results, err = template.Parse(r.Results, template.Subject); err != nil {
+		p.results, err = template.Parse(r.Results, template.Subject)
+		if err != nil {
 			return nil, fmt.Errorf("results: %w", err)
 		}
 	}
@@ -129,7 +130,7 @@ func (l Limit) overflow() Overflow {
 	return Overflow(policy)
 }
 
-// owner is whose ledger, lease and orders a limit of the route belongs to.
+// owner returns the name under which a limit's budgets, lease and orders are stored.
 func (p *plan) owner(l Limit) string {
 	if l.Shared {
 		return control.SharedOwner(l.Name)
@@ -144,14 +145,16 @@ func (p *plan) limits(orders map[string]control.Orders, now time.Time) []budget.
 		rates := slices.DeleteFunc(slices.Clone(orders[p.owner(l)].Rates), func(r control.Rate) bool {
 			return r.Limit != p.limitIDs[i] || r.Lapsed(now)
 		})
-		// An order may date from another file, whose algorithm took its rate.
-		if limits[i] = l.with(rates); len(rates) > 0 && limits[i].Validate() != nil {
+		// An order may date from an earlier file, and have a rate that this algorithm cannot keep.
+		limits[i] = l.with(rates)
+		if len(rates) > 0 && limits[i].Validate() != nil {
 			limits[i] = l.with(nil)
 		}
 	}
 	return limits
 }
 
+// with returns the limit as package budget takes it, with the rates that operators have ordered.
 func (l Limit) with(rates []control.Rate) budget.Limit {
 	overrides := map[string]Override{}
 	maps.Copy(overrides, l.Overrides)
@@ -176,7 +179,7 @@ func (l Limit) with(rates []control.Rate) budget.Limit {
 	return out
 }
 
-// policy returns what the scheduler is to keep to, but for the sink's traits.
+// policy returns what the scheduler is to keep to, except what withTraits adds.
 func (p *plan) policy(orders map[string]control.Orders, now time.Time) schedule.Policy {
 	own := orders[p.leases[0]]
 	policy := schedule.Policy{

@@ -10,16 +10,22 @@ import (
 	"github.com/shaper/shaper/internal/schedule"
 )
 
-// restore finds where the last holder left off. It returns what the source had out and that is not
-// parked. r.reader may be open already.
-func (r *runner) restore(ctx context.Context, p *plan) (held []Message, err error) {
-	ledger := r.accounts[0].ledger
+// restore finds where the route's last run left off, and indexes its parked messages. It returns the
+// messages that the source had handed out and that are not parked.
+func (p *parker) restore(source Source) (held []Message, err error) {
+	r := p.runner
+	ctx, state := r.running, r.writers[0].state
 	if r.reader == nil {
-		if r.reader, err = p.Source.Open(ctx, r.env, ledger.Mark()); err != nil {
+		reader, err := source.Open(ctx, r.env, state.Mark())
+		if err != nil {
 			return nil, err
 		}
+		r.reader = reader
+		if r.volatile {
+			r.core.reader = reader
+		}
 	}
-	r.route = schedule.NewRoute(r.classifier, ledger, r, rand.Uint64())
+	r.route = schedule.NewRoute(r.classifier, state, p, rand.Uint64())
 	r.route.SetLag(r.stores.lag())
 	if !r.volatile {
 		if held, err = r.reader.Read(ctx, nil); err != nil {
@@ -29,7 +35,7 @@ func (r *runner) restore(ctx context.Context, p *plan) (held []Message, err erro
 	if r.stores.parking == nil {
 		return held, nil
 	}
-	parked, newest, err := r.scan(ctx, held)
+	parked, newest, err := p.scan(ctx, held)
 	if err != nil {
 		return nil, fmt.Errorf("reading the parked messages: %w", err)
 	}
@@ -41,7 +47,7 @@ func (r *runner) restore(ctx context.Context, p *plan) (held []Message, err erro
 			among = append(among, m)
 		}
 	}
-	r.parkAndIndex(ctx, among, parked)
+	p.parkAndIndex(ctx, among, parked)
 	r.route.Indexed()
 	var acks []uint64
 	held = slices.DeleteFunc(held, func(m Message) bool {
@@ -54,9 +60,10 @@ func (r *runner) restore(ctx context.Context, p *plan) (held []Message, err erro
 	return held, nil
 }
 
-// scan indexes the parked messages, and returns the newest one's time. It also returns which of held
-// are among them, as a crash between parking a message and acking it leaves it.
-func (r *runner) scan(ctx context.Context, held []Message) (parked map[uint64]bool, newest time.Time, err error) {
+// scan indexes the parked messages, and returns the newest one's time. It also returns the sequences
+// of the held messages that are parked too, as happens after a crash between parking and acking.
+func (p *parker) scan(ctx context.Context, held []Message) (parked map[uint64]bool, newest time.Time, err error) {
+	r := p.runner
 	parked = map[uint64]bool{}
 	published := map[uint64]time.Time{}
 	for _, m := range held {
@@ -73,13 +80,14 @@ func (r *runner) scan(ctx context.Context, held []Message) (parked map[uint64]bo
 			}
 		}
 		r.route.Index(record, msgs)
-		r.lot.lastReplay = record
+		p.lastRecord = record
 	})
 	return parked, newest, err
 }
 
-// parkAndIndex adds to parked those that there is room for.
-func (r *runner) parkAndIndex(ctx context.Context, msgs []*Message, parked map[uint64]bool) {
+// parkAndIndex parks the messages that there is room for, and adds their sequences to parked.
+func (p *parker) parkAndIndex(ctx context.Context, msgs []*Message, parked map[uint64]bool) {
+	r := p.runner
 	if len(msgs) == 0 {
 		return
 	}

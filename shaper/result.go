@@ -1,6 +1,14 @@
 package shaper
 
 import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/message"
 )
@@ -12,15 +20,9 @@ type resultReader interface {
 	Results(results []message.Result)
 }
 
-// wantsResults reports whether outcomes and answers go anywhere: to a subject, or to the route's Reader.
-func (r *runner) wantsResults() bool {
-	_, wants := r.reader.(resultReader)
-	return wants || r.plan.results != nil
-}
-
-// tellReader gives the outcomes of ended messages to the route's Reader, if it wants them.
-func (r *runner) tellReader(ended []*schedule.Item) {
-	reader, wants := r.reader.(resultReader)
+// tellReader gives the outcomes of ended messages to their Reader, if it wants them.
+func tellReader(from Reader, ended []*schedule.Item) {
+	reader, wants := from.(resultReader)
 	if !wants {
 		return
 	}
@@ -35,4 +37,52 @@ func (r *runner) tellReader(ended []*schedule.Item) {
 		}
 	}
 	reader.Results(results)
+}
+
+// publishResults publishes the outcomes of ended messages, if the plan has a subject for results.
+func publishResults(ctx context.Context, s *stores, p *plan, ended []*schedule.Item) (err error) {
+	if p.results == nil {
+		return nil
+	}
+	var msgs []*nats.Msg
+	for _, it := range ended {
+		subject, bad := p.results.Render(&it.Message)
+		if bad != nil {
+			err = bad
+			continue
+		}
+		m := resultMsg(it)
+		m.Subject = subject
+		msgs = append(msgs, m)
+	}
+	return errors.Join(err, s.publish(ctx, msgs))
+}
+
+func resultMsg(it *schedule.Item) *nats.Msg {
+	const id, outcome, status, reason = "Shaper-Id", "Shaper-Outcome", "Shaper-Status", "Shaper-Reason"
+	m := &nats.Msg{Header: natsmsg.Header(&it.Message, id, outcome, status, reason)}
+	m.Header.Set(jetstream.MsgIDHeader, "result-"+it.Instance())
+	m.Header.Set(id, it.ID())
+	m.Header.Set(outcome, outcomeOf(it))
+	if it.Disposition != nil {
+		m.Header.Set(reason, string(it.Disposition.Reason))
+	}
+	if it.Answer != nil {
+		m.Header.Set(status, strconv.Itoa(it.Answer.Status))
+		m.Data = it.Answer.Body
+		if it.Answer.Truncated {
+			m.Header.Set("Shaper-Truncated", "true")
+		}
+	}
+	return m
+}
+
+func outcomeOf(it *schedule.Item) string {
+	switch {
+	case it.Disposition == nil:
+		return "delivered"
+	case it.Disposition.Drop:
+		return "dropped"
+	}
+	return "dead_lettered"
 }

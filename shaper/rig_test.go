@@ -29,6 +29,8 @@ type rig struct {
 	worker *Worker
 	leases *testLeases
 	stop   func()
+	// stopFails says that the worker is expected to stop with an error.
+	stopFails bool
 
 	callsMu sync.Mutex
 	calls   []seen
@@ -45,7 +47,7 @@ type seen struct {
 
 // testLeases gives the worker every lease. They are valid while it lives and is not cut off.
 type testLeases struct {
-	alone
+	soleWorker
 	life    *life
 	cutOff  atomic.Bool
 	changed chan struct{}
@@ -55,12 +57,12 @@ type testLeases struct {
 func (l *testLeases) Valid() bool              { return l.life.alive() && !l.cutOff.Load() }
 func (l *testLeases) Changed() <-chan struct{} { return l.changed }
 func (l *testLeases) Lease(name string) lease.Lease {
-	return *cmp.Or(l.role.Load(), new(l.alone.Lease(name)))
+	return *cmp.Or(l.role.Load(), new(l.soleWorker.Lease(name)))
 }
 
 func inRig(t *testing.T, test func(t *testing.T, r *rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{streams: map[string]*stream{}, journals: map[string]*memoryJournal{}, records: map[uint64]record{}}
+		w := &world{streams: map[string]*stream{}, journals: map[string]*memoryJournal{}, records: map[uint64]record{}, callLogs: memoryCallLogs()}
 		r := &rig{world: w, t: t, began: time.Now(), in: w.stream("in"), stop: func() {}}
 		defer func() { r.stop() }()
 		test(t, r)
@@ -104,17 +106,18 @@ func (r *rig) start(crashAt int, routes ...Route) {
 	r.mu.Lock()
 	r.life = &life{world: r.world, writesLeft: crashAt, crashed: make(chan struct{})}
 	r.mu.Unlock()
-	r.worker, r.leases = w, &testLeases{alone: alone{w.name}, life: r.life, changed: make(chan struct{}, 1)}
-	w.site = &site{stores: r.life.stores(), leases: r.leases}
+	r.worker, r.leases = w, &testLeases{soleWorker: soleWorker{w.name}, life: r.life, changed: make(chan struct{}, 1)}
+	w.backend = &backend{stores: r.life.stores(), leases: r.leases}
 	w.engine = newEngine(newClock(0), timer.NewCoarse(), r.leases.Valid)
+	leases := r.leases
 	running, stop := context.WithCancel(context.Background())
 	ticking, stopTicking := context.WithCancel(context.Background())
 	var group sync.WaitGroup
 	group.Go(func() { w.engine.run(ticking) })
 	group.Go(func() {
 		defer stopTicking()
-		if err := w.supervise(running); err != nil {
-			r.t.Error(err)
+		if err := w.supervise(running); (err != nil) != r.stopFails && leases.life.alive() {
+			r.t.Errorf("the worker stopped with %v", err)
 		}
 	})
 	r.stop = func() {

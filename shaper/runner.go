@@ -1,10 +1,12 @@
 package shaper
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,262 +14,218 @@ import (
 
 	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/handover"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/stats"
 )
 
-// runner is one route while this worker runs it: from its source, through the scheduler, to its sink.
+// runner is one run of a route on this worker: from its source, through the scheduler, to its sink. Its
+// life cycle is [runner.run]. Its methods that end in Locked need the engine's mutex.
 type runner struct {
-	// These are set before the route is attached, and do not change.
+	// These are set before the route is attached to the engine, and do not change.
+	worker     *Worker
+	managed    *managedRoute
 	engine     *engine
 	stores     *stores
 	env        Env
 	log        *zap.Logger
+	leases     []string
 	classifier *schedule.Classifier
 	origin     message.Origin
-	volatile   bool // its source stores nothing
+	volatile   bool // the source stores nothing, as a core source does
 	reader     Reader
 	route      *schedule.Route
-	accounts   []*account // its own, then those of its shared limits
-	checker    atomic.Pointer[outlet]
-	// connects ends when the route stops, calls when it can wait for them no longer, and writes when
-	// it can wait for NATS no longer.
-	connects, calls, writes       context.Context
-	endConnects, endCalls, endAll context.CancelFunc
-	// leased also ends when the lease is lost, since what is parked after that would be sent twice.
-	leased   context.Context
-	endLease context.CancelFunc
-	// failed gets the fault that the route must be started again for.
-	failed chan error
+	writers    []*stateWriter // the route's own, and then those of its shared limits
 
-	// The rest belongs to the engine's mutex.
-	plan   *plan
-	policy schedule.Policy
-	outlet *outlet
-	window window
-	purges []control.Purge
-	resets []control.Reset // those that have been carried out, and are still on record
-	// carriedOut is given the edit that takes an order off the record.
-	carriedOut func(remove func(*control.Orders))
+	// A stop ends these three in turn. running covers starting, reading, connecting and reading parked
+	// messages back; calls covers the calls in flight; writes covers storing what became of messages.
+	running, calls, writes   context.Context
+	stopRunning, abortWrites context.CancelFunc
+	abortCalls               context.CancelFunc
 
-	attached, stopping, abandoning bool
-	pending                        int // tasks in the background
-	letters, results               stage
-	letterProblem                  error
-	markDue                        bool // a message that overflowed has been settled since the mark was taken
-	acks                           []uint64
-	lot                            lot
+	stopAsked chan struct{} // closed once stopReason is set
+	failed    chan error    // gets the fault that the route must be started again for
+	// leaseLost says that the route may be another worker's already, so nothing more is saved.
+	leaseLost atomic.Bool
+	// successorWaits says that another run could start if this one let go of the route.
+	successorWaits atomic.Bool
+	// handedOver says that the calls in flight belong to the next run.
+	handedOver atomic.Bool
+	// inheritance is nil unless earlier runs left calls in flight.
+	inheritance atomic.Pointer[handover.Inheritance]
+	// latestSink is sink, for checking messages off the engine's mutex.
+	latestSink atomic.Pointer[openSink]
 
-	// dirty is set while the runner is in the engine's dirty, and active until its next housekeeping.
+	// These belong to the goroutine in run.
+	core             *coreBacklog
+	loops, openSinks sync.WaitGroup
+
+	// The worker's mutex guards these.
+	latestPlan   *plan
+	started      bool
+	stopReason   stopReason
+	rateLapsesAt time.Time // when the first temporary rate ends
+	rateTimer    *time.Timer
+
+	// The engine's mutex guards the rest.
+	plan     *plan
+	policy   schedule.Policy
+	sink     *openSink
+	inFlight []*Call
+	reporter *handover.Reporter
+	tasks    int // started by startTaskLocked, and not finished
+	totals   *stats.Totals
+
+	window  window
+	orders  orderQueue
+	parker  parker
+	settler settler
+	monitor monitor
+
+	attached, stopping, sourceEnded bool
+	// dirty is set while the runner is in the engine's dirty list, and active until its next maintenance.
 	dirty, active bool
-	tidyAt        schedule.Instant
-	gauge         gauge
-	totals        *stats.Totals
-	sent          uint64
-	settled       uint64
-	lost          int64
-	lastLogged    *schedule.Disposition
-	logged        map[string]time.Time
+	everySecondAt schedule.Instant
 }
 
 // settings is what a runner is told to keep to. It can change while the route runs.
 type settings struct {
 	plan   *plan
 	policy schedule.Policy
-	purges []control.Purge
-	resets []control.Reset
+	orders control.Orders // the route's own
 }
 
-func newRunner(e *engine, s *stores, env Env, p *plan, totals *stats.Totals) *runner {
+// newRunner needs the worker's mutex. The runner takes over the route's core backlog, if it has one.
+func newRunner(w *Worker, m *managedRoute, p *plan) *runner {
+	env := w.env(w.backend, p, w.plans)
 	r := &runner{
-		engine: e, stores: s, env: env, log: env.Log, plan: p, classifier: p.classifier, totals: totals,
-		origin: message.OriginOf(env.Namespace, p.ID), volatile: p.Source.MemoryLimit() > 0,
-		failed: make(chan error, 1), logged: map[string]time.Time{},
+		worker: w, managed: m, engine: w.engine, stores: w.backend.stores, env: env, log: env.Log, leases: p.leases,
+		classifier: p.classifier, origin: message.OriginOf(env.Namespace, p.ID), volatile: p.Source.MemoryLimit() > 0,
+		stopAsked: make(chan struct{}), failed: make(chan error, 1),
+		core: cmp.Or(m.core, &coreBacklog{}), latestPlan: p, plan: p, totals: &m.totals,
 	}
-	r.writes, r.endAll = context.WithCancel(context.Background())
-	r.leased, r.endLease = context.WithCancel(r.writes)
-	r.calls, r.endCalls = context.WithCancel(r.writes)
-	r.connects, r.endConnects = context.WithCancel(r.calls)
+	r.core.plan, r.reader = p, r.core.reader
+	r.orders.runner, r.parker.runner, r.settler.runner, r.monitor.runner = r, r, r, r
+	r.running, r.stopRunning = context.WithCancel(context.Background())
+	r.calls, r.abortCalls = context.WithCancel(w.outOfTime)
+	r.writes, r.abortWrites = context.WithCancel(context.Background())
 	return r
 }
 
-// attach starts pacing.
-func (r *runner) attach(s settings, first []Message) error {
-	o, err := r.openSink(s.plan)
+// attach opens the sink and starts pacing, with the messages that the last run left unsettled.
+func (r *runner) attach(s settings, unsettled []*Message) error {
+	sink, err := r.openSink(s.plan)
 	if err != nil {
 		return err
 	}
-	r.checker.Store(o)
-	items := r.appendItems(nil, first, new(spares[schedule.Item]))
+	items := make([]*schedule.Item, len(unsettled))
+	for i, m := range unsettled {
+		items[i] = r.fillItem(new(schedule.Item), m)
+	}
 	r.engine.do(func(now schedule.Instant) {
-		if err = r.apply(s, o, now); err != nil {
+		if err = r.applyLocked(s, sink, now); err != nil {
+			sink.releaseLocked()
 			return
 		}
-		r.engine.add(r)
-		for _, it := range items {
-			r.route.Admit(it, now)
-		}
-		r.totals.Received += uint64(len(items))
+		r.engine.addLocked(r)
+		r.admitLocked(items, now)
 		r.engine.sched.Attach(r.route, now)
-		r.markDirty()
 		r.attached, r.window.measuredAt = true, now
 	})
-	if err != nil {
-		_ = o.Close()
-	}
 	return err
 }
 
-func (r *runner) openSink(p *plan) (*outlet, error) {
-	o, err := openOutlet(r.calls, p.Sink, r.env, r.engine.answered)
-	if err == nil {
-		o.runner, o.plan = r, p
+func (r *runner) openSink(p *plan) (*openSink, error) {
+	sink, err := newOpenSink(r.calls, p, r.env, r.engine.answered)
+	if err != nil {
+		return nil, err
 	}
-	return o, err
+	r.openSinks.Add(1)
+	sink.closed = r.openSinks.Done
+	r.latestSink.Store(sink)
+	return sink, nil
 }
 
 // update has new settings take effect for waiting messages at once.
 func (r *runner) update(s settings) (err error) {
-	o := r.checker.Load()
-	// A function never equals itself, so sinks are compared only when the plan is new.
-	if s.plan != o.plan && !reflect.DeepEqual(o.plan.Sink, s.plan.Sink) {
-		if o, err = r.openSink(s.plan); err != nil {
+	sink := r.latestSink.Load()
+	// A sink that holds a function never equals itself, so sinks are compared only when the plan is new.
+	if s.plan != sink.plan && !reflect.DeepEqual(sink.plan.Sink, s.plan.Sink) {
+		if sink, err = r.openSink(s.plan); err != nil {
 			return err
 		}
-		r.checker.Store(o)
 	}
-	r.engine.do(func(now schedule.Instant) { err = r.apply(s, o, now) })
+	r.engine.do(func(now schedule.Instant) { err = r.applyLocked(s, sink, now) })
 	return err
 }
 
-func (r *runner) apply(s settings, o *outlet, now schedule.Instant) error {
-	r.plan, r.purges = s.plan, s.purges
-	r.purge(now)
-	r.reset(s.resets, now)
-	policy, old := withTraits(s.policy, o.Traits()), r.outlet
-	if o == old && reflect.DeepEqual(policy, r.policy) {
+func (r *runner) applyLocked(s settings, sink *openSink, now schedule.Instant) error {
+	r.plan = s.plan
+	r.orders.setLocked(s.orders, now)
+	policy, old := withTraits(s.policy, sink.Traits()), r.sink
+	if sink == old && reflect.DeepEqual(policy, r.policy) {
 		return nil
 	}
-	if r.outlet = o; old != nil && old != o {
-		old.replaced = true
-		old.busy++
-		old.release()
-		if sinkDiffers(old.plan.Sink, o.plan.Sink) {
+	r.sink = sink
+	if old != nil && old != sink {
+		old.releaseLocked()
+		if sinkDiffers(old.plan.Sink, sink.plan.Sink) {
 			r.route.SinkChanged(now)
 		}
 	}
-	shared, next := map[string]*checkpoint.State{}, 1
+	shared, writers := map[string]*checkpoint.State{}, r.writers[1:]
 	for _, l := range policy.Limits {
-		if l.Shared {
-			shared[l.Name] = r.accounts[next].ledger
-			if err := shared[l.Name].Budgets.SetLimits([]budget.Limit{l}, now); err != nil {
-				return err
-			}
-			next++
+		if !l.Shared {
+			continue
+		}
+		shared[l.Name], writers = writers[0].state, writers[1:]
+		if err := shared[l.Name].Budgets.SetLimits([]budget.Limit{l}, now); err != nil {
+			return err
 		}
 	}
 	r.policy = policy
-	r.window.bound(policy, r.classifier.Keyed())
-	r.resizeWindow(now)
-	r.markDirty()
-	return r.route.SetPolicy(policy, o, shared, now)
+	r.window.setBounds(policy, r.classifier.Keyed())
+	r.resizeWindowLocked(now)
+	r.markDirtyLocked()
+	return r.route.SetPolicy(policy, sink, shared, now)
 }
 
-func (r *runner) purge(now schedule.Instant) {
-	r.purges = slices.DeleteFunc(slices.Clone(r.purges), func(p control.Purge) bool {
-		done := r.route.Purge(keyOf(p.Key), p.Before, now) && r.attached
-		if done {
-			r.carriedOut(func(o *control.Orders) { o.RemovePurge(p) })
-		}
-		return done
-	})
-}
-
-// reset carries out each of the orders once.
-func (r *runner) reset(orders []control.Reset, now schedule.Instant) {
-	for _, order := range orders {
-		if !slices.ContainsFunc(r.resets, order.Equal) {
-			r.route.Reset(keyOf(order.Key), now)
-			r.carriedOut(func(o *control.Orders) { o.RemoveReset(order) })
-		}
-	}
-	r.resets = orders
-}
-
-func keyOf(key *[]byte) *string {
-	if key == nil {
-		return nil
-	}
-	return new(string(*key))
-}
-
-// fail asks for the route to be started again.
-func (r *runner) fail(err error) {
-	select {
-	case r.failed <- err:
-	default:
-	}
-}
-
-// background runs task off the mutex, and then, if there is one, finish under it.
-func (r *runner) background(task func(), finish func(now schedule.Instant)) {
-	r.pending++
+// startTaskLocked runs task off the engine's mutex, and then finish under it. A stop waits for all tasks.
+func (r *runner) startTaskLocked(task func(), finish func(now schedule.Instant)) {
+	r.tasks++
 	go func() {
 		task()
 		r.engine.do(func(now schedule.Instant) {
-			if r.pending--; finish != nil {
-				finish(now)
-			}
-			r.markDirty()
+			r.tasks--
+			finish(now)
+			r.markDirtyLocked()
 		})
 	}()
 }
 
-// markDirty has the runner flushed at the end of the engine's present step.
-func (r *runner) markDirty() {
+// markDirtyLocked has the runner's settler flushed at the end of the engine's present step.
+func (r *runner) markDirtyLocked() {
 	if !r.dirty {
 		r.dirty = true
 		r.engine.dirty = append(r.engine.dirty, r)
 	}
 }
 
-// flush starts the writes that settle the messages which have ended.
-func (r *runner) flush() {
-	r.dirty, r.active = false, true
-	r.ack()
-	r.storeLetters()
-	r.publishResults()
-	r.engine.liven()
-}
-
-func (r *runner) ack() {
-	if len(r.acks) > 0 {
-		r.reader.Ack(r.acks)
-		r.acks = r.acks[:0]
-	}
-}
-
-// save writes one of the route's accounts. A message is metered only once, so if one that overflowed
-// lost its ack in a crash, it would be delivered. The source's mark therefore goes with the meters.
-func (r *runner) save(state *checkpoint.State, now schedule.Instant) {
-	a := r.accounts[slices.IndexFunc(r.accounts, func(a *account) bool { return a.ledger == state })]
-	if a.fenced && !r.stopping {
+// saveLocked starts to write the route's state, or that of one of its shared limits.
+func (r *runner) saveLocked(state *checkpoint.State, now schedule.Instant) {
+	w := r.writers[slices.IndexFunc(r.writers, func(w *stateWriter) bool { return w.state == state })]
+	if w.fenced && !r.stopping {
 		r.route.Stop()
-		r.fail(fmt.Errorf("%s: %w", a.owner, a.problem))
+		r.fail(fmt.Errorf("%s: %w", w.owner, w.problem))
 	}
-	if a == r.accounts[0] && r.markDue && !a.saving {
-		r.ack()
-		a.ledger.SetMark(r.reader.Mark())
-		r.markDue = false
+	// A message is metered only once, so if one that overflowed lost its ack in a crash, it would be
+	// delivered. The source's mark, which covers that ack, is therefore saved with the meters.
+	if w == r.writers[0] && r.settler.overflowSettled && !w.busy {
+		r.settler.ackLocked()
+		w.state.SetMark(r.reader.Mark())
+		r.settler.overflowSettled = false
 	}
-	a.save(now)
-}
-
-// sinkDiffers reports whether a reload is known to have changed a sink. A sink that holds a function
-// does not even equal itself, so all that can be compared then is its type.
-func sinkDiffers(old, next Sink) bool {
-	canCompare := reflect.DeepEqual(old, old)
-	return reflect.TypeOf(old) != reflect.TypeOf(next) || canCompare && !reflect.DeepEqual(old, next)
+	w.saveLocked(now)
 }

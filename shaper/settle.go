@@ -1,32 +1,37 @@
 package shaper
 
 import (
-	"errors"
-	"strconv"
-	"time"
-
-	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/schedule"
-	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/message"
+	"github.com/shaper/shaper/stats"
 )
 
-// A message that has ended goes through three steps, each only once the one before is done: its
-// dead letter is stored, its result is published, and its source is acked.
+// settler takes a message that has ended through three steps, each only once the step before is done:
+// its dead letter is stored, its result is published, and its source is acked. The engine's mutex guards it.
+type settler struct {
+	runner           *runner
+	letters, results step
+	acks             []uint64
 
-// stage is the messages that wait for one of those steps. One group is under way at a time.
-type stage struct {
+	letterProblem error
+	// settled counts the messages that have been through all the steps.
+	settled uint64
+	// overflowSettled says that a message which overflowed was settled since the source's mark was saved.
+	overflowSettled bool
+	lastLogged      *schedule.Disposition
+}
+
+// step holds the messages that wait for one of a settler's steps. One group is under way at a time.
+type step struct {
 	waiting []*schedule.Item
 	busy    bool
 }
 
-// take returns the next group, or nil.
-func (s *stage) take() []*schedule.Item {
+// take returns the next group, or nil. The caller clears busy when the group is done.
+func (s *step) take() []*schedule.Item {
 	if s.busy || len(s.waiting) == 0 {
 		return nil
 	}
@@ -35,171 +40,146 @@ func (s *stage) take() []*schedule.Item {
 	return group
 }
 
-func (r *runner) ended(it *schedule.Item) {
-	switch {
-	case it.Disposition == nil || it.Disposition.Drop:
-		r.announce(it)
+// waitingLocked counts the messages whose next step has not started.
+func (s *settler) waitingLocked() int { return len(s.letters.waiting) + len(s.results.waiting) }
+
+// addLocked takes a message that the scheduler has ended.
+func (s *settler) addLocked(it *schedule.Item) {
+	r := s.runner
+	switch d := it.Disposition; {
+	case d == nil || d.Drop:
+		s.afterLetterLocked(it)
 	case r.stores.deadLetters == nil:
-		r.lose(it, errNoJetStream)
+		r.monitor.warnRarelyLocked("lost", "dropping messages, since their dead letters cannot be stored",
+			zap.String("reason", string(d.Reason)), zap.Error(errNoJetStream))
+		it.Disposition = &schedule.Disposition{Reason: d.Reason, Detail: d.Detail, Drop: true}
+		s.afterLetterLocked(it)
 	default:
-		r.letters.waiting = append(r.letters.waiting, it)
+		s.letters.waiting = append(s.letters.waiting, it)
 	}
-	r.markDirty()
+	r.markDirtyLocked()
 }
 
-var errNoJetStream = errors.New("the server has no JetStream")
-
-// lose drops a core message whose dead letter has nowhere to go.
-func (r *runner) lose(it *schedule.Item, why error) {
-	r.logRarely("lost", "dropping messages, since their dead letters cannot be stored",
-		zap.String("reason", string(it.Disposition.Reason)), zap.Error(why))
-	it.Disposition = &schedule.Disposition{Reason: it.Disposition.Reason, Detail: it.Disposition.Detail, Drop: true}
-	r.announce(it)
+// flushLocked starts each step that has messages waiting.
+func (s *settler) flushLocked() {
+	s.ackLocked()
+	s.storeLettersLocked()
+	s.publishResultsLocked()
 }
 
-func (r *runner) storeLetters() {
-	group := r.letters.take()
+func (s *settler) storeLettersLocked() {
+	group := s.letters.take()
 	if group == nil {
 		return
 	}
-	letters := make([]deadletter.Letter, len(group))
-	for i, it := range group {
-		letters[i] = deadletter.Letter{
-			Message: &it.Message, Route: r.plan.Name, RouteID: r.plan.ID, Reason: it.Disposition.Reason, Detail: it.Disposition.Detail,
-			KeepID: it.MayHaveActed(),
-		}
-	}
+	r := s.runner
+	letters := lettersOf(r.plan, group)
 	var errs []error
-	r.background(func() { errs = r.stores.deadLetters.Put(r.writes, letters) }, func(now schedule.Instant) {
-		r.letters.busy, r.letterProblem = false, nil
+	r.startTaskLocked(func() { errs = r.stores.deadLetters.Put(r.writes, letters) }, func(now schedule.Instant) {
+		s.letters.busy, s.letterProblem = false, nil
 		for i, it := range group {
-			switch {
-			case errs == nil || errs[i] == nil:
-				r.announce(it)
-			case r.abandoning && it.Ref == 0:
-				r.lose(it, errs[i])
-			default:
-				r.letterProblem = errs[i]
+			if errs == nil || errs[i] == nil {
+				s.afterLetterLocked(it)
+			} else {
+				s.letterProblem = errs[i]
 				it.DeadLetterBlocked(now)
 			}
 		}
 	})
 }
 
-func (r *runner) announce(it *schedule.Item) {
-	if !r.wantsResults() {
-		r.settle(it)
+func lettersOf(p *plan, items []*schedule.Item) []deadletter.Letter {
+	letters := make([]deadletter.Letter, len(items))
+	for i, it := range items {
+		letters[i] = deadletter.Letter{
+			Message: &it.Message, Route: p.Name, RouteID: p.ID, Reason: it.Disposition.Reason, Detail: it.Disposition.Detail,
+			KeepID: it.MayHaveActed(),
+		}
+	}
+	return letters
+}
+
+// afterLetterLocked moves on a message whose dead letter is stored, or that needs none.
+func (s *settler) afterLetterLocked(it *schedule.Item) {
+	if s.wantsResultsLocked() {
+		s.results.waiting = append(s.results.waiting, it)
 	} else {
-		r.results.waiting = append(r.results.waiting, it)
+		s.settleLocked(it)
 	}
 }
 
-func (r *runner) publishResults() {
-	group, subject := r.results.take(), r.plan.results
+// wantsResultsLocked reports whether outcomes and answers go anywhere: to a subject, or to the Reader.
+func (s *settler) wantsResultsLocked() bool {
+	_, wants := s.runner.reader.(resultReader)
+	return wants || s.runner.plan.results != nil
+}
+
+func (s *settler) publishResultsLocked() {
+	group := s.results.take()
 	if group == nil {
 		return
 	}
+	r, p := s.runner, s.runner.plan
 	var err error
-	r.background(func() {
-		r.tellReader(group)
-		if subject == nil {
-			return
-		}
-		var msgs []*nats.Msg
-		for _, it := range group {
-			m := result(it)
-			var bad error
-			if m.Subject, bad = subject.Render(&it.Message); bad != nil {
-				err = bad
-				continue
-			}
-			msgs = append(msgs, m)
-		}
-		err = errors.Join(err, r.stores.publish(r.writes, msgs))
+	r.startTaskLocked(func() {
+		tellReader(r.reader, group)
+		err = publishResults(r.writes, r.stores, p, group)
 	}, func(schedule.Instant) {
-		// The messages are settled even so. Otherwise their calls would be repeated.
-		if r.results.busy = false; err != nil {
-			r.logRarely("results", "some results could not be published", zap.Error(err))
+		s.results.busy = false
+		if err != nil {
+			r.monitor.warnRarelyLocked("results", "some results could not be published", zap.Error(err))
 		}
+		// The messages are settled even after an error. Otherwise their calls would be repeated.
 		for _, it := range group {
-			r.settle(it)
+			s.settleLocked(it)
 		}
 	})
 }
 
-func result(it *schedule.Item) *nats.Msg {
-	const id, outcome, status, reason = "Shaper-Id", "Shaper-Outcome", "Shaper-Status", "Shaper-Reason"
-	m := &nats.Msg{Header: natsmsg.Header(&it.Message, id, outcome, status, reason)}
-	m.Header.Set(jetstream.MsgIDHeader, "result-"+it.Instance())
-	m.Header.Set(id, it.ID())
-	m.Header.Set(outcome, outcomeOf(it))
-	if it.Disposition != nil {
-		m.Header.Set(reason, string(it.Disposition.Reason))
+// settleLocked counts a message's outcome, and queues its ack.
+func (s *settler) settleLocked(it *schedule.Item) {
+	r := s.runner
+	countOutcome(r.totals, it)
+	s.settled++
+	if d := it.Disposition; d != nil {
+		s.overflowSettled = s.overflowSettled || d.Reason == message.ReasonOverflow
+		s.logLocked(d)
 	}
-	if it.Answer != nil {
-		m.Header.Set(status, strconv.Itoa(it.Answer.Status))
-		m.Data = it.Answer.Body
-		if it.Answer.Truncated {
-			m.Header.Set("Shaper-Truncated", "true")
-		}
-	}
-	return m
-}
-
-func outcomeOf(it *schedule.Item) string {
-	switch {
-	case it.Disposition == nil:
-		return "delivered"
-	case it.Disposition.Drop:
-		return "dropped"
-	}
-	return "dead_lettered"
-}
-
-func (r *runner) settle(it *schedule.Item) {
-	switch d := it.Disposition; {
-	case d == nil:
-		r.totals.Delivered++
-	case d.Drop:
-		r.totals.Dropped++
-		r.logDisposition("dropping messages", d)
-	default:
-		r.totals.DeadLettered++
-		r.totals.DeadLetteredBy[string(d.Reason)]++
-		r.logDisposition("dead-lettering messages", d)
-	}
-	r.settled++
-	r.markDue = r.markDue || it.Disposition != nil && it.Disposition.Reason == message.ReasonOverflow
 	if it.Settled() {
-		r.acks = append(r.acks, it.Sequence)
+		s.acks = append(s.acks, it.Sequence)
 	}
 	if it.Reusable() {
-		r.engine.spareItems.keep(it)
+		r.engine.freeItems.keep(it)
 	}
 }
 
-func (r *runner) logDisposition(what string, d *schedule.Disposition) {
-	if d != r.lastLogged {
-		r.lastLogged = d
-		r.logRarely(string(d.Reason), what, zap.String("reason", string(d.Reason)), zap.String("detail", d.Detail))
+func countOutcome(totals *stats.Totals, it *schedule.Item) {
+	switch d := it.Disposition; {
+	case d == nil:
+		totals.Delivered++
+	case d.Drop:
+		totals.Dropped++
+	default:
+		totals.DeadLettered++
+		totals.DeadLetteredBy[string(d.Reason)]++
 	}
 }
 
-// logRarely logs the start of a run of like events, and none of the rest of it.
-func (r *runner) logRarely(kind, message string, fields ...zap.Field) {
-	now := time.Now()
-	if now.Sub(r.logged[kind]) > 5*time.Minute {
-		r.log.Warn(message, fields...)
+func (s *settler) logLocked(d *schedule.Disposition) {
+	if d == s.lastLogged {
+		return
 	}
-	r.logged[kind] = now
+	s.lastLogged = d
+	what := "dead-lettering messages"
+	if d.Drop {
+		what = "dropping messages"
+	}
+	s.runner.monitor.warnRarelyLocked(string(d.Reason), what, zap.String("reason", string(d.Reason)), zap.String("detail", d.Detail))
 }
 
-var shutdown = &schedule.Disposition{Reason: message.ReasonShutdown, Detail: "the worker stopped before its turn came"}
-
-// explainFull adds what to do to an error from a store that is full.
-func explainFull(err error, advice string) string {
-	if store.IsFull(err) {
-		return err.Error() + ": " + advice
+func (s *settler) ackLocked() {
+	if len(s.acks) > 0 {
+		s.runner.reader.Ack(s.acks)
+		s.acks = s.acks[:0]
 	}
-	return err.Error()
 }

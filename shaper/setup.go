@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/shaper/shaper/internal/handover"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/consumer"
@@ -23,8 +24,8 @@ import (
 	"github.com/shaper/shaper/internal/timer"
 )
 
-// site is what a worker has set up in NATS. Without JetStream, only stores and leases are set.
-type site struct {
+// backend is what a worker has set up in NATS. Without JetStream, only stores and leases are set.
+type backend struct {
 	space   store.Space
 	stores  *stores
 	leases  leases
@@ -33,7 +34,7 @@ type site struct {
 	clock   clock
 }
 
-// leases is a *lease.Member, or alone.
+// leases is a *lease.Member, or soleWorker.
 type leases interface {
 	Want(units []lease.Unit)
 	Changed() <-chan struct{}
@@ -46,18 +47,18 @@ type leases interface {
 	Close(ctx context.Context) error
 }
 
-// alone stands in for leases on a server with no JetStream, where there can be only one worker.
-type alone struct{ name string }
+// soleWorker stands in for leases on a server with no JetStream, where there can be only one worker.
+type soleWorker struct{ name string }
 
-func (alone) Want([]lease.Unit)           {}
-func (alone) Changed() <-chan struct{}    { return nil }
-func (alone) Held() []string              { return nil }
-func (alone) Release(...string)           {}
-func (alone) Valid() bool                 { return true }
-func (alone) Problem() error              { return nil }
-func (alone) Leave()                      {}
-func (alone) Close(context.Context) error { return nil }
-func (a alone) Lease(string) lease.Lease {
+func (soleWorker) Want([]lease.Unit)           {}
+func (soleWorker) Changed() <-chan struct{}    { return nil }
+func (soleWorker) Held() []string              { return nil }
+func (soleWorker) Release(...string)           {}
+func (soleWorker) Valid() bool                 { return true }
+func (soleWorker) Problem() error              { return nil }
+func (soleWorker) Leave()                      {}
+func (soleWorker) Close(context.Context) error { return nil }
+func (a soleWorker) Lease(string) lease.Lease {
 	return lease.Lease{Role: lease.Run, Holder: a.name, Alive: true}
 }
 
@@ -65,7 +66,7 @@ func (a alone) Lease(string) lease.Lease {
 const requestTimeout = 10 * time.Second
 
 // setUp keeps trying until NATS is there, or has said no for good.
-func (w *Worker) setUp(ctx context.Context) (*site, error) {
+func (w *Worker) setUp(ctx context.Context) (*backend, error) {
 	for told := false; ; {
 		if w.nc.IsClosed() {
 			return nil, &SetupError{errors.Join(nats.ErrConnectionClosed, w.nc.LastError())}
@@ -76,9 +77,9 @@ func (w *Worker) setUp(ctx context.Context) (*site, error) {
 			}
 			continue
 		}
-		s, err := w.trySetUp(ctx)
+		b, err := w.trySetUp(ctx)
 		if _, final := errors.AsType[*SetupError](err); err == nil || final || ctx.Err() != nil {
-			return s, err
+			return b, err
 		}
 		w.mu.Lock()
 		w.problem = err
@@ -91,34 +92,35 @@ func (w *Worker) setUp(ctx context.Context) (*site, error) {
 	}
 }
 
-func (w *Worker) trySetUp(ctx context.Context) (*site, error) {
-	s := &site{stores: &stores{loadJournal: memoryJournals(), publish: publishTo(w.nc)}, leases: alone{w.name}, clock: newClock(0)}
+func (w *Worker) trySetUp(ctx context.Context) (*backend, error) {
+	b := &backend{stores: &stores{loadJournal: memoryJournals(), callLog: memoryCallLogs(), publish: publishTo(w.nc)}, leases: soleWorker{w.name}, clock: newClock(0)}
 	short, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	js, err := w.jetStream(short)
 	if js != nil {
-		s.space = store.NewSpace(js, w.config.Namespace, w.config.Replicas)
-		err = s.open(short, w.config)
+		b.space = store.NewSpace(js, w.config.Namespace, w.config.Replicas)
+		err = b.open(short, w.config)
 	}
 	if err != nil {
-		return nil, w.final(err)
+		return nil, w.asSetupError(err)
 	}
-	if err := w.prepare(ctx, s, w.plans, nil); err != nil {
+	if err := w.prepare(ctx, b, w.plans, nil); err != nil {
 		return nil, err
 	}
 	if js == nil {
 		w.log.Warn("the server has no JetStream: run only one worker; budgets do not outlast it, and dead letters are dropped")
-		return s, nil
+		return b, nil
 	}
 	short, cancel = context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if s.leases, err = lease.Join(short, s.space, w.name, w.log); err != nil {
-		return nil, w.final(err)
+	b.leases, err = lease.Join(short, b.space, w.name, w.log)
+	if err != nil {
+		return nil, w.asSetupError(err)
 	}
-	return s, nil
+	return b, nil
 }
 
-// jetStream returns nil if the server has none.
+// jetStream returns nil if the server has no JetStream.
 func (w *Worker) jetStream(ctx context.Context) (jetstream.JetStream, error) {
 	js, err := store.JetStream(w.nc, w.config.Domain)
 	if err != nil {
@@ -139,48 +141,53 @@ func (w *Worker) jetStream(ctx context.Context) (jetstream.JetStream, error) {
 	return js, nil
 }
 
-func (s *site) open(ctx context.Context, cfg Config) (err error) {
-	if err := s.space.CheckSubjectsAtStart(ctx); err != nil {
+func (b *backend) open(ctx context.Context, cfg Config) (err error) {
+	if err := b.space.CheckSubjectsAtStart(ctx); err != nil {
 		return &SetupError{err}
 	}
-	journals, err := journal.Open(ctx, s.space)
+	journals, err := journal.Open(ctx, b.space)
 	if err != nil {
 		return err
 	}
-	s.stores.loadJournal = func(ctx context.Context, owner string, visit func(journal.Entry)) (journalWriter, error) {
+	b.stores.loadJournal = func(ctx context.Context, owner string, visit func(journal.Entry)) (journalWriter, error) {
 		return journals.Load(ctx, owner, visit)
 	}
-	if s.parking, err = parking.Open(ctx, s.space); err != nil {
+	b.stores.callLog = func(routeID string) handover.Log { return journals.CallLog(routeID) }
+	b.parking, err = parking.Open(ctx, b.space)
+	if err != nil {
 		return err
 	}
-	s.stores.parking = s.parking
-	if s.stores.deadLetters, err = s.openDeadLetters(ctx, cfg); err != nil {
+	b.stores.parking = b.parking
+	b.stores.deadLetters, err = b.openDeadLetters(ctx, cfg)
+	if err != nil {
 		return err
 	}
-	if s.control, err = control.Open(ctx, s.space); err != nil {
+	b.control, err = control.Open(ctx, b.space)
+	if err != nil {
 		return err
 	}
-	ahead, err := s.serverAhead(ctx, time.Now)
-	s.clock = newClock(ahead)
+	ahead, err := b.serverAhead(ctx, time.Now)
+	b.clock = newClock(ahead)
 	return err
 }
 
-func (s *site) openDeadLetters(ctx context.Context, cfg Config) (*deadletter.Store, error) {
-	return deadletter.Open(ctx, s.space, deadletter.Limits{MaxAge: cfg.DeadLetterMaxAge, MaxBytes: cfg.DeadLetterMaxBytes})
+func (b *backend) openDeadLetters(ctx context.Context, cfg Config) (*deadletter.Store, error) {
+	return deadletter.Open(ctx, b.space, deadletter.Limits{MaxAge: cfg.DeadLetterMaxAge, MaxBytes: cfg.DeadLetterMaxBytes})
 }
 
-// serverAhead compares the server's clock with another. It is 0 within the error of measuring.
-func (s *site) serverAhead(ctx context.Context, now func() time.Time) (time.Duration, error) {
+// serverAhead returns how far the server's clock is ahead of now. A difference within the error of the
+// measurement counts as 0.
+func (b *backend) serverAhead(ctx context.Context, now func() time.Time) (time.Duration, error) {
 	before := now()
-	server, err := s.control.Now(ctx)
+	server, err := b.control.Now(ctx)
 	if err != nil {
 		return 0, err
 	}
 	return max(server.Sub(now()), 0) + min(server.Sub(before), 0), nil
 }
 
-// final makes a SetupError of a refusal that will not pass.
-func (w *Worker) final(err error) error {
+// asSetupError wraps a refusal that trying again cannot mend, and returns any other error as it is.
+func (w *Worker) asSetupError(err error) error {
 	_, refused := errors.AsType[*jetstream.APIError](err)
 	// A server that has just restarted may not know of a stream yet.
 	const noPeers, noStream = 10005, jetstream.JSErrCodeStreamNotFound
@@ -194,10 +201,10 @@ func (w *Worker) final(err error) error {
 	return err
 }
 
-func (w *Worker) env(s *site, p *plan, plans []*plan) Env {
+func (w *Worker) env(b *backend, p *plan, plans []*plan) Env {
 	env := Env{
-		Conn: w.nc, JS: s.space.JS, Log: w.log.With(zap.String("route", p.Name)),
-		Namespace: w.config.Namespace, Replicas: s.space.Replicas, RouteID: p.ID,
+		Conn: w.nc, JS: b.space.JS, Log: w.log.With(zap.String("route", p.Name)),
+		Namespace: w.config.Namespace, Replicas: b.space.Replicas, RouteID: p.ID,
 	}
 	for _, q := range plans {
 		env.RouteIDs = append(env.RouteIDs, q.ID)
@@ -205,8 +212,8 @@ func (w *Worker) env(s *site, p *plan, plans []*plan) Env {
 	return env
 }
 
-// prepare finds what would keep plans from running. It skips those that are in force as they are.
-func (w *Worker) prepare(ctx context.Context, s *site, plans, inForce []*plan) error {
+// prepare finds what would keep plans from running. It skips the plans that are already in force.
+func (w *Worker) prepare(ctx context.Context, b *backend, plans, inForce []*plan) error {
 	errs := make([]error, len(plans))
 	turns := make(chan struct{}, 16)
 	var group sync.WaitGroup
@@ -217,7 +224,7 @@ func (w *Worker) prepare(ctx context.Context, s *site, plans, inForce []*plan) e
 		turns <- struct{}{}
 		group.Go(func() {
 			defer func() { <-turns }()
-			if err := prepareRoute(ctx, p, w.env(s, p, plans)); err != nil {
+			if err := prepareRoute(ctx, p, w.env(b, p, plans)); err != nil {
 				errs[i] = fmt.Errorf("route %q: %w", p.Name, err)
 			}
 		})
@@ -244,9 +251,9 @@ func prepareRoute(ctx context.Context, p *plan, env Env) error {
 }
 
 // warnOfRemoved tells of backlogs that no route in the file will drain.
-func (w *Worker) warnOfRemoved(ctx context.Context, s *site, plans []*plan) {
-	consumers, _ := consumer.List(ctx, s.space) // only a warning is lost
-	parked, _ := s.parking.Routes(ctx)
+func (w *Worker) warnOfRemoved(ctx context.Context, b *backend, plans []*plan) {
+	consumers, _ := consumer.List(ctx, b.space) // only a warning is lost
+	parked, _ := b.parking.Routes(ctx)
 	backlogs := map[string]uint64{}
 	for id := range parked {
 		backlogs[id] = 0
@@ -264,12 +271,12 @@ func (w *Worker) warnOfRemoved(ctx context.Context, s *site, plans []*plan) {
 
 // poll looks for replays, and for a clock that has stepped: each second, and when a command announces
 // a change. Meanwhile it keeps the reserve that makes room in a full store.
-func (w *Worker) poll(ctx context.Context, s *site) {
+func (w *Worker) poll(ctx context.Context, b *backend) {
 	var reserve sync.WaitGroup
 	defer reserve.Wait()
-	reserve.Go(func() { s.space.KeepReserve(ctx) })
+	reserve.Go(func() { b.space.KeepReserve(ctx) })
 	announced := make(chan struct{}, 1)
-	if sub, err := w.nc.Subscribe(s.space.Subject("control"), func(*nats.Msg) { signal(announced) }); err == nil {
+	if sub, err := w.nc.Subscribe(b.space.Subject("control"), func(*nats.Msg) { signal(announced) }); err == nil {
 		defer func() { _ = sub.Unsubscribe() }()
 	}
 	for warned := false; ; {
@@ -280,14 +287,14 @@ func (w *Worker) poll(ctx context.Context, s *site) {
 		case <-time.After(time.Second):
 		}
 		short, cancel := context.WithTimeout(ctx, 2*time.Second)
-		replays, _ := s.parking.Replays(short) // the next poll asks again
+		replays, _ := b.parking.Replays(short) // the next poll asks again
 		for id := range replays {
 			if r := w.runnerOf(id); r != nil {
-				r.findReplays()
+				r.parker.findReplays()
 			}
 		}
-		if ahead, err := s.serverAhead(short, s.clock.time); err == nil {
-			s.stores.behind.Store(int64(schedule.Instant(max(-ahead, 0))))
+		if ahead, err := b.serverAhead(short, b.clock.time); err == nil {
+			b.stores.behind.Store(int64(schedule.Instant(max(-ahead, 0))))
 			if ahead.Abs() > time.Second && !warned {
 				w.log.Warn("the NATS server's clock has stepped; limits keep the time from before, until the worker is restarted", zap.Duration("by", ahead))
 			}

@@ -9,59 +9,59 @@ import (
 	"github.com/shaper/shaper/internal/store/control"
 )
 
-// sharedAccount is the account of a shared limit, which is open while any of its routes runs. It
-// belongs to the worker's mutex.
-type sharedAccount struct {
+// sharedLimit is the stored state of a shared limit, which is open while any of its routes runs. The
+// worker's mutex guards it.
+type sharedLimit struct {
 	limit budget.Limit
-	// opened is closed once account or err is set.
-	opened  chan struct{}
-	account *account
-	err     error
+	// opened is closed once writer or err is set.
+	opened chan struct{}
+	writer *stateWriter
+	err    error
 
-	users int
-	lost  bool
+	users     int
+	leaseLost bool
 }
 
-// takes reports whether a route with this shared limit can start. If not, the account must close
-// first.
-func (s *sharedAccount) takes(l Limit) bool {
-	return s == nil || s.users > 0 && !s.lost && s.limit.Key == l.Key && s.limit.Cost == l.Cost
+// accepts reports whether a route with the limit l can start now. If not, s must close first. s may be nil.
+func (s *sharedLimit) accepts(l Limit) bool {
+	return s == nil || s.users > 0 && !s.leaseLost && s.limit.Key == l.Key && s.limit.Cost == l.Cost
 }
 
-func (w *Worker) useShared(limits []budget.Limit) (accounts []*sharedAccount) {
+// joinSharedLocked returns the shared ones among a route's limits, and opens those that no route uses yet.
+func (w *Worker) joinSharedLocked(limits []budget.Limit) (joined []*sharedLimit) {
 	for _, l := range limits {
 		if !l.Shared {
 			continue
 		}
 		owner := control.SharedOwner(l.Name)
 		if w.shared[owner] == nil {
-			s := &sharedAccount{limit: l, opened: make(chan struct{})}
+			s := &sharedLimit{limit: l, opened: make(chan struct{})}
 			w.shared[owner] = s
 			go func() {
 				defer close(s.opened)
-				ctx, cancel := context.WithTimeout(context.Background(), 3*requestTimeout)
+				ctx, cancel := context.WithTimeout(w.outOfTime, 3*requestTimeout)
 				defer cancel()
-				s.account, s.err = openAccount(ctx, w.engine, w.site.stores, owner, []budget.Limit{l})
+				s.writer, s.err = openStateWriter(ctx, w.engine, w.backend.stores, owner, []budget.Limit{l})
 			}()
 		}
 		w.shared[owner].users++
-		accounts = append(accounts, w.shared[owner])
+		joined = append(joined, w.shared[owner])
 	}
-	return accounts
+	return joined
 }
 
-func (w *Worker) leaveShared(accounts []*sharedAccount, lost bool) {
-	for _, s := range accounts {
-		s.lost = s.lost || lost
-		if s.users--; s.users > 0 {
+// leaveSharedLocked undoes joinSharedLocked. The last route to leave a limit has it saved and closed.
+func (w *Worker) leaveSharedLocked(joined []*sharedLimit, leaseLost bool) {
+	for _, s := range joined {
+		s.leaseLost = s.leaseLost || leaseLost
+		s.users--
+		if s.users > 0 {
 			continue
 		}
 		go func() {
 			<-s.opened
-			ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-			defer cancel()
 			if s.err == nil {
-				if err := s.account.close(ctx, !s.lost); err != nil {
+				if err := s.writer.close(!s.leaseLost); err != nil {
 					w.log.Warn("a shared limit's budgets were not saved, so its next start is as after a crash", zap.String("limit", s.limit.Name), zap.Error(err))
 				}
 			}

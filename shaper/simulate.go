@@ -46,13 +46,13 @@ func Simulate(ctx context.Context, routes []Route, callTime time.Duration, traff
 	}
 	s := &simulation{sched: schedule.New(), callTime: schedule.Instant(max(callTime, 0)), ended: ended}
 	for _, p := range plans {
-		o, err := openOutlet(ctx, p.Sink, Env{Log: zap.NewNop(), RouteID: p.ID}, func(...*Call) {})
+		o, err := newOpenSink(ctx, p, Env{Log: zap.NewNop(), RouteID: p.ID}, func(...*Call) {})
 		if err != nil {
 			return fmt.Errorf("route %q: %w", p.Name, err)
 		}
 		defer o.Close()
 		o.connector = nil // a connection is always at hand
-		s.routes = append(s.routes, &simulatedRoute{plan: p, outlet: o})
+		s.routes = append(s.routes, &simulatedRoute{plan: p, sink: o})
 	}
 	for i, m := range traffic {
 		if err := s.publish(ctx, s.routes[i], m); err != nil {
@@ -83,9 +83,9 @@ type simulation struct {
 
 type simulatedRoute struct {
 	*schedule.Route
-	plan    *plan
-	outlet  *outlet
-	ledgers []*checkpoint.State
+	plan   *plan
+	sink   *openSink
+	states []*checkpoint.State
 }
 
 // start attaches the routes at the time of the first message.
@@ -93,9 +93,9 @@ func (s *simulation) start(now schedule.Instant) error {
 	s.now, s.end = now, now+schedule.Instant(horizon)
 	shared := map[string]*checkpoint.State{}
 	for i, r := range s.routes {
-		policy := withTraits(r.plan.policy(nil, time.Time{}), r.outlet.Traits())
-		r.ledgers = []*checkpoint.State{checkpoint.New()}
-		if err := r.ledgers[0].Resume(nil, now); err != nil {
+		policy := withTraits(r.plan.policy(nil, time.Time{}), r.sink.Traits())
+		r.states = []*checkpoint.State{checkpoint.New()}
+		if err := r.states[0].Resume(nil, now); err != nil {
 			return err
 		}
 		for _, l := range policy.Limits {
@@ -108,11 +108,11 @@ func (s *simulation) start(now schedule.Instant) error {
 					return err
 				}
 			}
-			r.ledgers = append(r.ledgers, shared[l.Name])
+			r.states = append(r.states, shared[l.Name])
 		}
-		r.Route = schedule.NewRoute(r.plan.classifier, r.ledgers[0], nil, 0)
+		r.Route = schedule.NewRoute(r.plan.classifier, r.states[0], nil, 0)
 		r.Owner = i
-		if err := r.SetPolicy(policy, r.outlet, shared, now); err != nil {
+		if err := r.SetPolicy(policy, r.sink, shared, now); err != nil {
 			return err
 		}
 		s.sched.Attach(r.Route, now)
@@ -144,7 +144,7 @@ func (s *simulation) publish(ctx context.Context, r *simulatedRoute, m *Message)
 	}
 	s.now, s.wakeAt = at, at
 	s.unsettled++
-	r.Admit(fillItem(new(schedule.Item), m, message.Origin{}, r.plan.classifier, r.outlet), at)
+	r.Admit(classify(new(schedule.Item), m, message.Origin{}, r.plan.classifier, r.sink), at)
 	s.sched.Collect(at, &s.work)
 	s.carryOut()
 	return nil
@@ -178,7 +178,7 @@ func (s *simulation) nextAnswer() schedule.Instant {
 	return s.inFlight[s.answered].Started() + s.callTime
 }
 
-// carryOut starts calls, and settles messages and saves ledgers in no time.
+// carryOut starts calls, and settles messages and saves states in no time.
 func (s *simulation) carryOut() {
 	s.inFlight = append(s.inFlight, s.work.Calls...)
 	for _, it := range s.work.Ended {

@@ -72,7 +72,7 @@ type Call struct {
 	// Answer is for the Sender to fill in.
 	Answer Answer
 
-	flight
+	callState
 }
 
 // Answer is what came of a Call. Its zero value means Failed.

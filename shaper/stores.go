@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/shaper/shaper/internal/handover"
 	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/deadletter"
@@ -22,6 +24,7 @@ import (
 // no parking and no deadLetters, and journals are in memory.
 type stores struct {
 	loadJournal func(ctx context.Context, owner string, visit func(journal.Entry)) (journalWriter, error)
+	callLog     func(routeID string) handover.Log
 	parking     parkingStore
 	deadLetters letterStore
 	// publish sends results, and returns once the server has them.
@@ -53,11 +56,11 @@ type letterStore interface {
 
 // memoryJournals keeps budgets through reloads where NATS cannot.
 func memoryJournals() func(context.Context, string, func(journal.Entry)) (journalWriter, error) {
-	journals := make(chan map[string]*memoryJournal, 1)
-	journals <- map[string]*memoryJournal{}
+	var mu sync.Mutex
+	all := map[string]*memoryJournal{}
 	return func(_ context.Context, owner string, visit func(journal.Entry)) (journalWriter, error) {
-		all := <-journals
-		defer func() { journals <- all }()
+		mu.Lock()
+		defer mu.Unlock()
 		if all[owner] == nil {
 			all[owner] = &memoryJournal{}
 		}
@@ -111,5 +114,14 @@ func publishTo(nc *nats.Conn) func(context.Context, []*nats.Msg) error {
 				return errors.Join(refused, broken)
 			}
 		}
+	}
+}
+
+// memoryCallLogs lets a route restart without waiting for its calls, where NATS can keep no log of them.
+func memoryCallLogs() func(routeID string) handover.Log {
+	var logs sync.Map
+	return func(routeID string) handover.Log {
+		log, _ := logs.LoadOrStore(routeID, new(handover.MemoryLog))
+		return log.(handover.Log)
 	}
 }

@@ -39,22 +39,29 @@ type Worker struct {
 	// stuck ends when the watchdog gives the worker up.
 	stuck     context.Context
 	markStuck context.CancelFunc
+	// Once the worker stops, outOfTime ends after the shutdown timeout, and lastWrites a little later.
+	outOfTime, lastWrites context.Context
 	// changed asks for a reconcile.
 	changed chan struct{}
-	// reloading has a Reload, or setting up, run alone.
+	// reloading is held through setting up and through each Reload.
 	reloading sync.Mutex
 
-	// mu may be held while the engine's mutex is taken, and never the other way round.
+	// mu guards the rest. Methods that end in Locked need it.
+	// It may be held while the engine's mutex is taken, and never the other way round.
 	mu       sync.Mutex
 	config   Config
 	plans    []*plan
 	orders   map[string]control.Orders
 	problem  error // why setting up has not finished
-	site     *site
+	backend  *backend
 	engine   *engine
-	slots    map[string]*slot // by route ID
-	shared   map[string]*sharedAccount
+	routes   map[string]*managedRoute // by route ID
+	shared   map[string]*sharedLimit
 	stopping bool
+	// liveRunners also counts the runners that have let go of their routes, and still have calls in flight.
+	liveRunners int
+	// lostAtStop counts the core messages that could not be stored since the worker began to stop.
+	lostAtStop int
 }
 
 // Run runs routes with the default Config until ctx ends. See Worker.Run.
@@ -82,7 +89,7 @@ func NewWorker(nc *nats.Conn, cfg Config) (*Worker, error) {
 		// Containers may share both a host name and a process ID.
 		nc: nc, name: fmt.Sprintf("%s-%d-%s", host, os.Getpid(), strings.ToLower(rand.Text()[:4])),
 		log: log, config: cfg, plans: plans, problem: errors.New("the worker is starting"),
-		changed: make(chan struct{}, 1), slots: map[string]*slot{}, shared: map[string]*sharedAccount{},
+		changed: make(chan struct{}, 1), routes: map[string]*managedRoute{}, shared: map[string]*sharedLimit{},
 	}, nil
 }
 
@@ -94,15 +101,17 @@ func (c Config) withDefaults() Config {
 }
 
 // Run works until ctx ends, and then stops cleanly: calls in flight finish, within ShutdownTimeout,
-// and the rest is handed back. It waits for NATS however long that takes. It ends early only with a
-// *SetupError, or when its engine is stuck: the worker has then given up its routes, and the process
-// should exit. Call it once.
+// the rest is handed back, and core messages are parked. It returns an error if any of those could not
+// be stored. Call it once.
+//
+// Run waits for NATS however long that takes. It ends early only with a *SetupError, or when its engine
+// is stuck: the worker has then given up its routes, and the process should exit.
 func (w *Worker) Run(ctx context.Context) error {
 	// The helpers outlive ctx, since stopping needs them.
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	defer func() { _ = w.log.Sync() }()
-	s, err := w.start(ctx, life)
+	b, err := w.start(ctx, life)
 	if err != nil {
 		if ctx.Err() != nil {
 			return nil
@@ -111,8 +120,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	var helpers sync.WaitGroup
 	helpers.Go(func() { w.engine.run(life) })
-	if s.control != nil {
-		helpers.Go(func() { w.poll(life, s) })
+	if b.control != nil {
+		helpers.Go(func() { w.poll(life, b) })
 	}
 	reports, err := w.nc.Subscribe(w.config.Namespace+".status", func(m *nats.Msg) { w.answerStatus(m) })
 	if err == nil {
@@ -137,37 +146,37 @@ func (w *Worker) Run(ctx context.Context) error {
 
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	if err := s.leases.Close(closing); err != nil {
+	if err := b.leases.Close(closing); err != nil {
 		w.log.Warn("the leases were not released, so other workers will wait for them to lapse", zap.Error(err))
 	}
 	return err
 }
 
-func (w *Worker) start(ctx, life context.Context) (*site, error) {
+func (w *Worker) start(ctx, life context.Context) (*backend, error) {
 	w.reloading.Lock()
 	defer w.reloading.Unlock()
-	s, err := w.setUp(ctx)
+	b, err := w.setUp(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// A pause must be known before anything is sent.
-	for s.control != nil && ctx.Err() == nil {
-		if err = s.control.Watch(life, w.setOrders); err == nil {
-			go w.warnOfRemoved(life, s, w.plans)
+	for b.control != nil && ctx.Err() == nil {
+		if err = b.control.Watch(life, w.setOrders); err == nil {
+			go w.warnOfRemoved(life, b, w.plans)
 			break
 		}
-		if _, final := errors.AsType[*SetupError](w.final(err)); final {
-			return nil, errors.Join(w.final(err), s.leases.Close(ctx))
+		if _, final := errors.AsType[*SetupError](w.asSetupError(err)); final {
+			return nil, errors.Join(w.asSetupError(err), b.leases.Close(ctx))
 		}
 		timer.Sleep(ctx, 250*time.Millisecond)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.site, w.problem, w.engine = s, nil, newEngine(s.clock, timer.New(), func() bool {
-		return s.leases.Valid() && w.stalledSeconds.Load() <= stuckAfter
+	w.backend, w.problem, w.engine = b, nil, newEngine(b.clock, timer.New(), func() bool {
+		return b.leases.Valid() && w.stalledSeconds.Load() <= stuckAfter
 	})
-	s.leases.Want(units(w.plans))
-	return s, nil
+	b.leases.Want(units(w.plans))
+	return b, nil
 }
 
 // setOrders returns once the orders are in force, since the commands wait for that.
@@ -175,7 +184,11 @@ func (w *Worker) setOrders(all map[string]control.Orders) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.orders = all
-	w.updateAll()
+	for _, m := range w.routes {
+		if m.runner != nil {
+			w.updateLocked(m.runner, m.runner.latestPlan)
+		}
+	}
 }
 
 // Reload replaces the routes, the dead letters' limits and the shutdown timeout. Routes that have
@@ -191,8 +204,8 @@ func (w *Worker) Reload(ctx context.Context, cfg Config) error {
 		return errors.New("the worker is still starting, or reloading")
 	}
 	defer w.reloading.Unlock()
-	s, old := w.site, w.config
-	if s == nil {
+	b, old := w.backend, w.config
+	if b == nil {
 		return errors.New("the worker is not running")
 	}
 	for i, p := range plans {
@@ -200,22 +213,22 @@ func (w *Worker) Reload(ctx context.Context, cfg Config) error {
 			plans[i] = w.plans[at]
 		}
 	}
-	if err := w.prepare(ctx, s, plans, w.plans); err != nil {
+	if err := w.prepare(ctx, b, plans, w.plans); err != nil {
 		return err
 	}
-	if s.control != nil {
+	if b.control != nil {
 		if cfg.DeadLetterMaxAge != old.DeadLetterMaxAge || cfg.DeadLetterMaxBytes != old.DeadLetterMaxBytes {
-			if _, err := s.openDeadLetters(ctx, cfg); err != nil {
-				return w.final(err)
+			if _, err := b.openDeadLetters(ctx, cfg); err != nil {
+				return w.asSetupError(err)
 			}
 		}
-		w.warnOfRemoved(ctx, s, plans)
+		w.warnOfRemoved(ctx, b, plans)
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.config.DeadLetterMaxAge, w.config.DeadLetterMaxBytes = cfg.DeadLetterMaxAge, cfg.DeadLetterMaxBytes
 	w.config.ShutdownTimeout, w.plans = cfg.ShutdownTimeout, plans
-	s.leases.Want(units(plans))
+	b.leases.Want(units(plans))
 	signal(w.changed)
 	return nil
 }
@@ -247,7 +260,7 @@ func (w *Worker) Ready() error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.ready()
+	return w.readyLocked()
 }
 
 // CutOff reports whether the worker cannot start, or renew its leases, because JetStream does not
@@ -257,28 +270,28 @@ func (w *Worker) CutOff() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	problem := w.problem
-	if w.site != nil {
-		if w.site.leases.Valid() {
+	if w.backend != nil {
+		if w.backend.leases.Valid() {
 			return false
 		}
-		problem = w.site.leases.Problem()
+		problem = w.backend.leases.Problem()
 	}
 	return store.IsTransient(problem) || errors.Is(problem, context.DeadlineExceeded) || errors.Is(problem, jetstream.ErrNoStreamResponse)
 }
 
-func (w *Worker) ready() error {
+func (w *Worker) readyLocked() error {
 	switch {
 	case !w.nc.IsConnected():
 		return errors.New("the worker is not connected to NATS")
-	case w.site == nil:
+	case w.backend == nil:
 		return w.problem
 	case w.stopping:
 		return errors.New("the worker is stopping")
-	case !w.site.leases.Valid():
-		return cmp.Or(w.site.leases.Problem(), errors.New("the worker has not renewed its leases"))
+	case !w.backend.leases.Valid():
+		return cmp.Or(w.backend.leases.Problem(), errors.New("the worker has not renewed its leases"))
 	}
 	for _, p := range w.plans {
-		if err := w.slots[p.ID].ready(w.site.leases.Lease(p.leases[0]), w.name); err != nil {
+		if err := w.routes[p.ID].ready(w.backend.leases.Lease(p.leases[0]), w.name); err != nil {
 			return fmt.Errorf("route %q: %w", p.Name, err)
 		}
 	}
@@ -293,28 +306,29 @@ func (w *Worker) Status() stats.Worker {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	status := stats.Worker{Worker: w.name, Routes: make([]stats.Route, len(w.plans))}
-	if err := w.ready(); err != nil {
+	if err := w.readyLocked(); err != nil {
 		status.Problem = err.Error()
 	}
 	for i, p := range w.plans {
 		s := &status.Routes[i]
 		*s = stats.Route{Name: p.Name, ID: p.ID, State: stats.StateStandby}
-		slot := w.slots[p.ID]
-		if slot == nil {
+		m := w.routes[p.ID]
+		if m == nil {
 			continue
 		}
-		if s.Worker = w.site.leases.Lease(p.leases[0]).Holder; s.Worker == w.name {
+		s.Worker = w.backend.leases.Lease(p.leases[0]).Holder
+		if s.Worker == w.name {
 			s.State, s.HeldBy = stats.StateStarting, "it is being taken over"
-			if slot.problem != nil {
-				s.State, s.HeldBy = stats.StateBlocked, slot.problem.Error()
+			if m.problem != nil {
+				s.State, s.HeldBy = stats.StateBlocked, m.problem.Error()
 			}
 		}
 		w.engine.do(func(now schedule.Instant) {
-			if slot.run != nil && slot.run.runner.attached {
+			if m.runner != nil && m.runner.attached {
 				s.Worker = w.name
-				slot.run.runner.report(s, now)
+				m.runner.monitor.reportLocked(s, now)
 			}
-			s.Totals = slot.totals.Clone()
+			s.Totals = m.totals.Clone()
 		})
 	}
 	return status

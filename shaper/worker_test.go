@@ -55,17 +55,56 @@ func TestACallThatOutlastsTheShutdownTimeoutUsesNoAttempt(t *testing.T) {
 	})
 }
 
-func TestCoreMessagesKeepLeavingAtAStopAndTheRestAreDeadLettered(t *testing.T) {
+func TestAStopParksCoreMessagesAtOnce(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.in.memory = 1 << 20
-		r.start(0, r.route(leaky("1/s", "")))
+		route := r.route(leaky("1/s", ""))
+		r.start(0, route)
 		r.in.publish("a", 100)
 		time.Sleep(4500 * ms)
 		r.stop()
-		want(t, "calls", len(r.seen("")), 30)
-		want(t, "dead letters", len(r.letters), 70)
-		want(t, "reason", r.letters[0].Reason, message.ReasonShutdown)
+		wantBetween(t, "time to stop", time.Since(r.began), 4500*ms, 4600*ms)
+		r.start(0, route)
+		time.Sleep(2 * time.Minute)
+		want(t, "calls", len(r.seen("")), 100)
+		want(t, "in order", inOrder(r.seen("")), true)
+		want(t, "dead letters", len(r.letters), 0)
 	})
+}
+
+func TestAStopParksCoreMessagesBeforeAHangingCallEnds(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.in.memory = 1 << 20
+		route := r.route(leaky("1/m", ""))
+		route.Sink = r.sink(takes(time.Hour))
+		r.start(0, route)
+		r.in.publish("a", 17)
+		time.Sleep(time.Second)
+		go r.stop()
+		time.Sleep(time.Second)
+		want(t, "records, while the call hangs", r.holdings().records, 1)
+		r.stop()
+		want(t, "records, once it has been aborted", r.holdings().records, 2)
+	})
+}
+
+func TestCoreMessagesThatCannotBeParkedAreDeadLetteredOrCounted(t *testing.T) {
+	for _, noLetters := range []bool{false, true} {
+		inRig(t, func(t *testing.T, r *rig) {
+			r.in.memory, r.full, r.stopFails = 1<<20, true, noLetters
+			r.noLetters.Store(noLetters)
+			r.start(0, r.route(leaky("1/s", "")))
+			r.in.publish("a", 100)
+			time.Sleep(4500 * ms)
+			r.stop()
+			if totals := r.status().Totals; noLetters {
+				want(t, "dropped", totals.Dropped, 95)
+			} else {
+				want(t, "counted", totals.DeadLetteredBy[string(message.ReasonShutdown)], 95)
+				want(t, "dead letters", len(r.letters), 95)
+			}
+		})
+	}
 }
 
 func TestCoreMessagesFollowTheirRouteToAnotherWorker(t *testing.T) {

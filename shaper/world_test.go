@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/shaper/shaper/internal/handover"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/journal"
 	"github.com/shaper/shaper/internal/stored"
@@ -22,6 +23,7 @@ type world struct {
 	mu       sync.Mutex
 	streams  map[string]*stream
 	journals map[string]*memoryJournal
+	callLogs func(routeID string) handover.Log
 	records  map[uint64]record
 	last     uint64
 	letters  []deadletter.Letter
@@ -29,6 +31,8 @@ type world struct {
 	full     bool // parking is refused
 	// noLetters refuses dead letters.
 	noLetters atomic.Bool
+	// noCallLog refuses to list calls for the next run.
+	noCallLog atomic.Bool
 
 	life *life
 }
@@ -87,6 +91,7 @@ func (l *life) alive() bool {
 func (l *life) stores() *stores {
 	return &stores{
 		parking: l, deadLetters: l,
+		callLog: func(routeID string) handover.Log { return lifeCallLog{l.callLogs(routeID), l} },
 		loadJournal: func(_ context.Context, owner string, visit func(journal.Entry)) (w journalWriter, err error) {
 			return w, l.write(func() {
 				if l.journals[owner] == nil {
@@ -102,6 +107,22 @@ func (l *life) stores() *stores {
 			return l.write(func() { l.results = append(l.results, msgs...) })
 		},
 	}
+}
+
+type lifeCallLog struct {
+	handover.Log
+	life *life
+}
+
+func (c lifeCallLog) Append(ctx context.Context, record []byte) error {
+	if c.life.noCallLog.Load() {
+		return errors.New("no room")
+	}
+	return c.life.write(func() { _ = c.Log.Append(ctx, record) })
+}
+
+func (c lifeCallLog) Trim(ctx context.Context, last uint64) error {
+	return c.life.write(func() { _ = c.Log.Trim(ctx, last) })
 }
 
 type lifeJournal struct {

@@ -2,9 +2,11 @@ package test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -46,31 +48,71 @@ func TestFullCoreRouteDropsTheLongestLinesNewest(t *testing.T) {
 	w.awaitOutcomes(10+len(kept), 300-len(kept), 0)
 }
 
-func TestShutdownSendsCoreMessagesAndDeadLettersTheRest(t *testing.T) {
+func TestAStopParksCoreMessagesForTheNextStart(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	w := r.start("[shutdown]\ntimeout = '2s'" + coreRoute("r", limits("leaky_bucket 10/s")))
+	w := r.start(coreRoute("r", "ordered = true", limits("leaky_bucket 10/s")))
 	r.emit("live.r.a", 200)
-	before := len(r.api.await(1))
+	w.awaitMetric(200, "shaper_received_messages_total")
 	w.stop()
-	calls := r.api.to("/")
-	if len(calls) < before+3 {
-		t.Errorf("%d calls before the signal, and %d in all", before, len(calls))
+	if letters := r.held("SHAPER_DEAD").Msgs; letters > 0 {
+		t.Errorf("%d dead letters", letters)
 	}
-	wantBucket(t, calls, 1, 100*time.Millisecond)
-	// The last call may have been cut off, and then it is a dead letter too.
-	letters := int(r.held("SHAPER_DEAD").Msgs)
-	if extra := len(calls) + letters - 200; extra < 0 || extra > 1 {
-		t.Fatalf("%d calls and %d dead letters", len(calls), letters)
-	}
-	r.awaitLetters(letters, "shutdown")
-	w.run("dlq", "replay")
 	w.run("rate", "set", "r", "1000/s")
-	w.start().awaitOutcomes(letters, 0, 0)
-	if messages := len(byMessage(r.api.Calls())); messages != 200 {
-		t.Errorf("%d messages arrived", messages)
+	w.start()
+	wantEachOnce(t, r.api.settleAt("/", 200), 200)
+	wantRising(t, r.api.Calls(), 200)
+}
+
+func TestAStopThatLosesCoreMessagesExitsWith1(t *testing.T) {
+	t.Parallel()
+	r := &rig{t: t, nats: natstest.Start(t, func(o *server.Options) { o.JetStream = false }), api: newAPI(t)}
+	r.nc, _ = r.nats.Connect()
+	w := r.start("[shutdown]\ntimeout = '1s'" + coreRoute("r", limits("leaky_bucket 1/h")))
+	r.emit("live.r.a", 10)
+	w.awaitMetric(10, "shaper_received_messages_total")
+	w.signal(syscall.SIGTERM)
+	if status := w.wait(); status != 1 {
+		t.Errorf("exit status %d", status)
 	}
-	wantStableKeys(t, r.api.Calls())
+	wantContains(t, w.log(), "9 core messages could not be stored")
+}
+
+func TestAHangingCallDelaysNoReloadOrHandover(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	release := make(chan struct{})
+	r.api.Answer(func(_ http.ResponseWriter, c call) {
+		if c.Path == "/r/slow" && numberOf(c) == 1 {
+			select {
+			case <-release:
+			case <-c.Done:
+			}
+		}
+	})
+	file := routeOn("r", perKey, "ordered = true")
+	first := r.start(file)
+	r.publish("jobs.r.slow", 2)
+	r.api.await(1)
+	file = routeOn("r", perKey, "ordered = true", `priority = "{header.P|0}"`)
+	r.reload(first, file)
+	first.awaitLog("the route has stopped here", 1)
+	r.publish("jobs.r.reloaded", 1)
+	r.api.awaitTo("/r/reloaded", 1)
+
+	second := r.start(file)
+	first.signal(syscall.SIGTERM)
+	second.awaitLog("the route is running here", 1)
+	r.publish("jobs.r.moved", 1)
+	r.api.awaitTo("/r/moved", 1)
+	if calls := len(r.api.to("/r/slow")); calls != 1 {
+		t.Errorf("the line of the hanging call has had %d calls", calls)
+	}
+	close(release)
+	if status := first.wait(); status != 0 {
+		t.Errorf("exit status %d", status)
+	}
+	wantEachOnce(t, r.api.settleAt("/r/slow", 2), 2)
 }
 
 func TestReloadsLoseNoCoreMessage(t *testing.T) {

@@ -103,6 +103,9 @@ func removeRoute(ctx context.Context, space store.Space, route storedRoute) erro
 	if err := parking.Look(space).Remove(ctx, route.ID); err != nil {
 		return err
 	}
+	if err := journal.Look(space).CallLog(route.ID).Remove(ctx); err != nil {
+		return err
+	}
 	owner := control.RouteOwner(route.ID)
 	if err := journal.Look(space).Remove(ctx, owner); err != nil || route.stored.Orders.Empty() {
 		return err

@@ -114,7 +114,8 @@ func (d *Daemon) adminHandler() http.Handler {
 }
 
 // stopGrace is the time that a stop gets beyond the shutdown timeout, for its last writes to NATS.
-const stopGrace = 15 * time.Second
+// The manual tells supervisors to allow 15 s.
+const stopGrace = 13 * time.Second
 
 // workUntilStopped is work, except that it does not wait for a stop that takes too long.
 func (d *Daemon) workUntilStopped(ctx context.Context, fail func(error)) error {

@@ -79,6 +79,9 @@ func (l *line) enter(it *Item) {
 // judge returns the Disposition of a message that can no longer leave, or never could. Otherwise it
 // returns nil.
 func (r *Route) judge(it *Item, now Instant) *Disposition {
+	if it.Inherited != 0 {
+		return nil // It has left already.
+	}
 	if r.purges.cover(it) {
 		return purged
 	}
@@ -98,7 +101,7 @@ func (r *Route) judge(it *Item, now Instant) *Disposition {
 
 // sendable reports whether a waiting message could be put in a call now.
 func (r *Route) sendable(it *Item, now Instant) bool {
-	return it.Disposition == nil && it.retryAt() <= now && r.judge(it, now) == nil
+	return it.Disposition == nil && it.Inherited == 0 && it.retryAt() <= now && r.judge(it, now) == nil
 }
 
 // footprint is what a message counts toward MemoryLimit.

@@ -18,6 +18,11 @@ type Item struct {
 	Disposition *Disposition
 	// Answer is for the caller to keep the receiver's last answer in.
 	Answer *message.Answer
+	// Inherited is set by the caller, before Admit or Load.Done, on a message that an earlier run of the
+	// route still has in a call. When the message is first in its line, it becomes a Call at once, with no
+	// charge, together with those behind it that have the same value. The caller does not send that Call:
+	// it clears Inherited, and answers the Call when the earlier one ends.
+	Inherited uint32
 
 	route      *Route
 	line       *line

@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/shaper/shaper/internal/budget"
@@ -196,9 +195,6 @@ func (r *Route) Stop() { r.stopped = true }
 // HasUnparked reports whether a message that is not parked waits or is in flight.
 func (r *Route) HasUnparked() bool { return r.bytes > 0 }
 
-// Busy reports whether a Call or a Connect has not been answered.
-func (r *Route) Busy() bool { return r.receiver.Calls() > 0 }
-
 // Probing reports whether a route without keys is testing its receiver with its newest messages. The
 // more of them the source hands over, the likelier it is to get past a run of bad ones.
 func (r *Route) Probing() bool {
@@ -228,10 +224,4 @@ func (r *Route) TakeUnparked() []*Item {
 	}
 	slices.SortFunc(taken, byAge)
 	return taken
-}
-
-// Abandon ends a message from TakeUnparked, with the given Disposition if it has none.
-func (it *Item) Abandon(d *Disposition) {
-	it.Disposition = cmp.Or(it.Disposition, d)
-	it.end()
 }

@@ -47,6 +47,9 @@ func (l *line) trySend(now Instant) hold {
 	switch {
 	case first == nil:
 		return l.awaitParked(now)
+	case first.Inherited != 0:
+		l.inherit(now)
+		return holdNone
 	case first.priority != l.priority:
 		l.priority = first.priority
 		r.s.wake(l)
@@ -86,8 +89,20 @@ func (l *line) trySend(now Instant) hold {
 		l.connect(now)
 		return holdConnecting
 	}
-	l.depart(size, now)
+	for _, s := range r.spends {
+		s.Budget.Charge(now, s.Cost)
+	}
+	l.depart(size, r.receiver.Start(&l.receiver, now), now)
 	return holdNone
+}
+
+// inherit makes a call of the first messages, which an earlier run has charged and sent.
+func (l *line) inherit(now Instant) {
+	first, size := l.front.first, 0
+	for it := first; it != nil && it.Inherited == first.Inherited && it.Disposition == nil; it = l.front.after(it) {
+		size++
+	}
+	l.depart(size, l.route.receiver.Connect(&l.receiver, now), now)
 }
 
 func (l *line) paused() bool { return len(l.route.pausedKeys) > 0 && l.route.pausedKeys[l.key] }
@@ -189,14 +204,11 @@ func (l *line) connect(now Instant) {
 	r.s.work.Connects = append(r.s.work.Connects, Connect{first, l, r.receiver.Connect(&l.receiver, now)})
 }
 
-// depart charges what the route's spends say, and makes a call of the line's first size messages.
-func (l *line) depart(size int, now Instant) {
+// depart makes a call of the line's first size messages.
+func (l *line) depart(size int, started receiver.Call, now Instant) {
 	r := l.route
-	for _, s := range r.spends {
-		s.Budget.Charge(now, s.Cost)
-	}
 	l.turn = r.s.nextTurn()
-	call := Call{First: l.front.first, receiver: r.receiver.Start(&l.receiver, now)}
+	call := Call{First: l.front.first, receiver: started}
 	var last *Item
 	for range size {
 		it := l.front.first

@@ -1,0 +1,191 @@
+package shaper
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/stats"
+)
+
+// monitor works out what a route is doing, for the status and the log. The engine's mutex guards it.
+type monitor struct {
+	runner *runner
+	// sent counts the messages that have been put in calls.
+	sent    uint64
+	samples [4]sample // one a second, newest first
+
+	// loggedState is the last trouble that was logged, and loggedAt when the route was last in it.
+	loggedState stats.State
+	loggedAt    schedule.Instant
+	warnedAt    map[string]time.Time // by kind of warning
+}
+
+type sample struct {
+	at      schedule.Instant
+	in, out uint64
+}
+
+// sampleLocked is called once a second.
+func (m *monitor) sampleLocked(source SourceState, now schedule.Instant) {
+	m.countLostLocked(source)
+	copy(m.samples[1:], m.samples[:])
+	m.samples[0] = sample{now, m.runner.totals.Received + uint64(source.Pending), m.sent}
+	m.logStateLocked(source, now)
+}
+
+// countLostLocked adds to the totals the messages that the source has lost since the last count.
+func (m *monitor) countLostLocked(source SourceState) {
+	r := m.runner
+	lost := source.Lost - r.core.lostCounted
+	r.core.lostCounted = source.Lost
+	switch {
+	case lost <= 0:
+	case r.volatile:
+		r.totals.Dropped += uint64(lost)
+		m.warnRarelyLocked("max_bytes", "dropping messages, since the source's max_bytes is reached")
+	default:
+		r.totals.Lost += uint64(lost)
+		m.warnRarelyLocked("retention", "the stream's own retention is removing messages that wait", zap.Int64("messages", lost))
+	}
+}
+
+// warnRarelyLocked logs a warning unless one of its kind came in the last five minutes.
+func (m *monitor) warnRarelyLocked(kind, message string, fields ...zap.Field) {
+	now := time.Now()
+	if now.Sub(m.warnedAt[kind]) > 5*time.Minute {
+		m.runner.log.Warn(message, fields...)
+	}
+	if m.warnedAt == nil {
+		m.warnedAt = map[string]time.Time{}
+	}
+	m.warnedAt[kind] = now
+}
+
+// rates returns the messages a second that were published and sent over the last few seconds.
+func (m *monitor) rates() (in, out float64) {
+	newest := m.samples[0]
+	for _, s := range m.samples[1:] {
+		if seconds := time.Duration(newest.at - s.at).Seconds(); s.at != 0 {
+			in, out = max(float64(newest.in)-float64(s.in), 0)/seconds, float64(newest.out-s.out)/seconds
+		}
+	}
+	return in, out
+}
+
+var states = map[schedule.Cause]stats.State{
+	schedule.Idle: stats.StateIdle, schedule.Flowing: stats.StateFlowing, schedule.KeysHeld: stats.StateKeysHeld, schedule.Pacing: stats.StatePacing,
+	schedule.Saturated: stats.StateSaturated, schedule.Retrying: stats.StateRetrying, schedule.Throttling: stats.StateThrottled,
+	schedule.Down: stats.StateOutage, schedule.Paused: stats.StatePaused, schedule.Blocked: stats.StateBlocked,
+}
+
+// stateLocked returns the route's state and what holds it back. Trouble with NATS comes before the
+// scheduler's own reasons.
+func (m *monitor) stateLocked(report schedule.Report, source SourceState) (stats.State, string) {
+	r := m.runner
+	for _, w := range r.writers {
+		if w.problem != nil {
+			return stats.StateBlocked, "budgets cannot be stored: " + explainFull(w.problem, "make room in JetStream")
+		}
+	}
+	switch {
+	case !r.engine.allowed():
+		return stats.StateBlocked, "the worker cannot reach NATS, so it may no longer hold the route"
+	case source.Problem != "":
+		return stats.StateBlocked, source.Problem
+	case r.parker.readProblem != nil:
+		return stats.StateBlocked, "parked messages cannot be read back: " + r.parker.readProblem.Error()
+	case report.Cause == schedule.Blocked && r.settler.letterProblem != nil:
+		return stats.StateBlocked, report.HeldBy + ": " + explainFull(r.settler.letterProblem, "replay or purge dead letters, or raise max_bytes")
+	case r.stopping:
+		return stats.StateStarting, "it is stopping here, with " + strconv.Itoa(report.InFlight) + " calls in flight"
+	case r.parker.writeProblem != nil && source.Full:
+		return states[report.Cause], report.HeldBy + "; and other keys wait behind it, since nothing can be parked: " + r.parker.writeProblem.Error()
+	}
+	return states[report.Cause], report.HeldBy
+}
+
+// logStateLocked logs each trouble once, and its end once that has lasted.
+func (m *monitor) logStateLocked(source SourceState, now schedule.Instant) {
+	r := m.runner
+	state, why := m.stateLocked(r.route.Report(now), source)
+	switch state {
+	case stats.StateThrottled, stats.StateOutage, stats.StatePaused, stats.StateBlocked:
+		if state != m.loggedState {
+			r.log.Warn("the route is held back", zap.String("state", string(state)), zap.String("by", why))
+		}
+		m.loggedState, m.loggedAt = state, now
+	default:
+		if m.loggedState != "" && (m.loggedState != stats.StateThrottled || time.Duration(now-m.loggedAt) > time.Minute) {
+			r.log.Info("the route is no longer held back", zap.String("was", string(m.loggedState)))
+			m.loggedState = ""
+		}
+	}
+}
+
+// reportLocked fills in what is known of a route that runs here.
+func (m *monitor) reportLocked(s *stats.Route, now schedule.Instant) {
+	r := m.runner
+	report, source := r.route.Report(now), r.reader.State()
+	m.countLostLocked(source)
+	s.State, s.HeldBy = m.stateLocked(report, source)
+	s.RateIn, s.RateOut = m.rates()
+	s.Backlog, s.Parked = report.Backlog+source.Pending, report.Parked
+	s.InFlight, s.Lines, s.OldestWaitSeconds = report.InFlight, report.Lines, report.Oldest.Seconds()
+	in := report.LinesIn
+	s.LinesIn = stats.LineStates{
+		Sound: in[schedule.LineSound], Paused: in[schedule.LinePaused], Throttled: in[schedule.LineThrottled],
+		Outage: in[schedule.LineDown], Blocked: in[schedule.LineBlocked],
+	}
+	for _, l := range report.Busiest {
+		s.BusiestKeys = append(s.BusiestKeys, stats.Key(l))
+	}
+	for i, l := range r.policy.Limits {
+		s.Limits = append(s.Limits, stats.Limit{
+			Name: cmp.Or(l.Name, strconv.Itoa(i+1)), Algorithm: string(l.Config.Kind), Rate: l.Config.Rate.String(),
+			PerSecond: l.Config.Rate.PerSecond(), Key: l.Key, Shared: l.Shared,
+			Overridden: l.Config.Rate != r.plan.Limits[i].Rate, Budgets: report.Budgets[i],
+		})
+	}
+	switch rate := m.drainRateLocked(s); {
+	case s.Backlog == 0:
+		s.DrainSeconds = new(0.0)
+	case s.State == stats.StatePaused || s.State == stats.StateOutage || s.State == stats.StateBlocked:
+	case rate > 0:
+		s.DrainSeconds = new(max(float64(s.Backlog)/rate, report.Drain.Seconds()))
+	case report.Drain > 0:
+		s.DrainSeconds = new(report.Drain.Seconds())
+	}
+}
+
+// drainRateLocked estimates how fast the backlog will leave. It is zero if there is no telling.
+func (m *monitor) drainRateLocked(s *stats.Route) float64 {
+	r := m.runner
+	var allowed float64
+	for _, l := range r.policy.Limits {
+		c := l.Config
+		// A limit that lets the whole backlog out at once says nothing.
+		if l.Key == "" && l.Cost == "" && (c.Kind == algorithms.LeakyBucket || s.Backlog > cmp.Or(c.Burst, c.Rate.Count)) {
+			perSecond := c.Rate.PerSecond() * float64(max(r.policy.BatchSize, 1))
+			allowed = min(cmp.Or(allowed, perSecond), perSecond)
+		}
+	}
+	// The rate that was measured may reach back to before the backlog.
+	if allowed > 0 && (s.State == stats.StatePacing || s.RateOut == 0 || s.RateOut > allowed) {
+		return allowed
+	}
+	return s.RateOut
+}
+
+// explainFull adds what to do to an error from a store that is full.
+func explainFull(err error, advice string) string {
+	if store.IsFull(err) {
+		return err.Error() + ": " + advice
+	}
+	return err.Error()
+}
