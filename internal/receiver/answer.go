@@ -131,6 +131,16 @@ func (r *Route) Answered(l *Line, c Call, a *message.Answer, m *History, alone b
 	return v
 }
 
+// FailedInPart is Answered for a batch of which some members failed and others were delivered. That is
+// a success for the receiver, and uses an attempt of the members that failed.
+func (r *Route) FailedInPart(l *Line, c Call, a *message.Answer, m *History, now Instant) Verdict {
+	v := r.Answered(l, c, &message.Answer{Outcome: message.Delivered, Quota: a.Quota}, nil, false, now)
+	m.Troubles++
+	m.failedAt, m.heard, m.unproven = now, r.serial, 0
+	r.useAttempt(m, a.Wait, &v, now)
+	return v
+}
+
 // endProbes lets the next probe start, of whatever c was the probe of.
 func (r *Route) endProbes(l *Line, c Call) {
 	if c.probesRoute {
@@ -152,11 +162,11 @@ func (r *Route) succeeded(l *Line, c Call, now Instant) {
 	l.lastOKCall = max(l.lastOKCall, c.serial)
 	l.troubles = 0
 	r.slotSucceeded(l, c, now)
-	r.outage.end(now)
-	r.caution.succeeded(now)
+	r.outage.succeeded(c, now)
+	r.caution.succeeded(c, now)
 	r.throttle.succeeded(&r.accepted, c, now)
 	if t := l.trouble; t != nil {
-		t.outage.end(now)
+		t.outage.succeeded(c, now)
 		t.failures.succeeded(c)
 		t.throttle.succeeded(&l.accepted, c, now)
 	}
@@ -167,11 +177,12 @@ func (r *Route) succeeded(l *Line, c Call, now Instant) {
 // troubled counts an answer that is not a success against l. news says that its message had not been
 // in trouble before, so that the answer is evidence about the receiver.
 func (r *Route) troubled(l *Line, c Call, a *message.Answer, news bool, now Instant) *trouble {
+	t := l.ensureTrouble()
 	if r.policy.Keyed && !r.policy.SeparateReceivers {
-		r.heedTrouble(c, a, news && !l.Troubled(), news, now)
+		r.heedTrouble(c, a, r.testifies(l, news), news, now)
 	}
 	l.troubles++
-	return l.ensureTrouble()
+	return t
 }
 
 // useAttempt counts a call against its message, whose next call waits for at least wait.

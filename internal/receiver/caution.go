@@ -1,6 +1,7 @@
 package receiver
 
 import (
+	"math"
 	"math/bits"
 	"time"
 
@@ -27,9 +28,11 @@ const (
 // that, a line with no trouble of its own is given a trial every half second. One success ends it.
 type caution struct {
 	// These count, since the last success, the lines that have got into trouble and the different
-	// messages that have failed. The first of that trouble came at since.
+	// messages that have failed. The first of that trouble came at since, when the route's serial
+	// was sinceCall.
 	lines, failures int
 	since           Instant
+	sinceCall       int64
 
 	active bool
 	// confirmed is set once a trial or a probe has not succeeded.
@@ -85,12 +88,39 @@ func (c *caution) unsent(call Call) {
 // suspect reports whether enough messages have failed for an outage of the whole API to be possible.
 func (c *caution) suspect() bool { return c.active && c.failures >= suspectMessages }
 
-// heedTrouble takes an answer that is not a success. newLine says that it is its line's first since a
-// success, and newMessage that it is its message's first.
+// witness is what a troubled line can say about the whole API.
+type witness struct {
+	// firstCall is the route's serial when the line's trouble began, or zero if it began with a message
+	// that had been in trouble before.
+	firstCall int64
+	// countedCall is the route's serial when the line last counted toward a caution.
+	countedCall int64
+}
+
+// testifies reports whether the trouble that l has just had counts toward a caution. It does once for
+// each run of trouble on the route, until a call that started later has succeeded on another line and
+// so shown that the fault is the line's own. The late answer to an earlier call shows nothing.
+func (r *Route) testifies(l *Line, newMessage bool) bool {
+	w, c := &l.trouble.witness, &r.caution
+	if !l.Troubled() {
+		*w = witness{}
+		if newMessage {
+			w.firstCall = r.serial
+		}
+	}
+	if w.firstCall == 0 || r.lastOKCall > w.firstCall || c.lines > 0 && w.countedCall >= c.sinceCall {
+		return false
+	}
+	w.countedCall = r.serial
+	return true
+}
+
+// heedTrouble takes an answer that is not a success. newLine says that its line testifies, and
+// newMessage that it is its message's first trouble.
 func (r *Route) heedTrouble(call Call, a *message.Answer, newLine, newMessage bool, now Instant) {
 	c := &r.caution
 	if c.lines == 0 && c.failures == 0 {
-		c.since = now
+		c.since, c.sinceCall = now, r.serial
 	}
 	if newLine {
 		c.lines++
@@ -124,10 +154,10 @@ func (r *Route) heedTrouble(call Call, a *message.Answer, newLine, newMessage bo
 	}
 }
 
-func (c *caution) succeeded(now Instant) {
+func (c *caution) succeeded(call Call, now Instant) {
 	if c.active && c.confirmed {
 		c.falseAlarms = 0
-	} else if c.active {
+	} else if c.active && call.serial > c.sinceCall {
 		c.falseAlarms, c.falseAlarmAt = min(c.falseAlarms+1, mostFalseAlarms), now
 	}
 	c.end(now)
@@ -149,7 +179,7 @@ func (r *Route) Likelihood(l *Line) (major, minor int64) {
 	age := int32(r.caution.newestLine - l.number)
 	switch {
 	case l.lastOKCall > 0:
-		return int64(l.troubles), -l.lastOKCall
+		return int64(l.troubles), math.MinInt32 - l.lastOKCall
 	case age < 0:
 		// It came after the trouble began, and the newest has least in common with it.
 		return int64(l.troubles) * neverSound, int64(age)

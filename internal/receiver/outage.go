@@ -19,6 +19,8 @@ type outage struct {
 	probes  int
 	probeAt Instant
 	detail  string
+	// firstCall is the route's serial when the outage began.
+	firstCall int64
 	// span runs from the first failure of the last outage to its end.
 	span span
 }
@@ -44,6 +46,13 @@ func (o *outage) startProbe() bool {
 	return o.active
 }
 
+// succeeded ends the outage, unless the call is from before it.
+func (o *outage) succeeded(c Call, now Instant) {
+	if c.serial > o.firstCall {
+		o.end(now)
+	}
+}
+
 func (o *outage) end(now Instant) {
 	if o.active {
 		o.active, o.span.to = false, now
@@ -57,7 +66,7 @@ func (r *Route) down(o *outage, probe bool, detail string, since, now Instant) {
 		return
 	}
 	if !o.active {
-		o.active, o.probes, o.span = true, 0, span{since, Never}
+		o.active, o.probes, o.span, o.firstCall = true, 0, span{since, Never}, r.serial
 	}
 	o.probes++
 	o.probeAt, o.detail = now+r.backoff(o.probes, longestProbeGap), detail
@@ -68,10 +77,12 @@ type failureRun struct {
 	// messages counts the different messages that have failed, of which the first did so at since.
 	messages int
 	since    Instant
-	// repeated is set once a message has failed that had failed before.
+	// repeated is set once a message has failed twice with no success between.
 	repeated bool
 	// testing is set while a call is finding out whether the failures are an outage.
 	testing bool
+	// lastNews is the route's serial when a message last failed for the first time.
+	lastNews int64
 	// acquittals counts the tests that have passed since a message last succeeded in its turn. Each
 	// doubles the failures that the next test waits for.
 	acquittals uint8
@@ -91,7 +102,7 @@ func (f *failureRun) succeeded(c Call) {
 	if c.pick == NewestUntried {
 		acquittals = min(f.acquittals+1, 20)
 	}
-	*f = failureRun{testing: f.testing, acquittals: acquittals}
+	*f = failureRun{testing: f.testing, lastNews: f.lastNews, acquittals: acquittals}
 }
 
 // failed takes a call that may succeed if it is tried again.
@@ -105,7 +116,8 @@ func (r *Route) failed(l *Line, c Call, a *message.Answer, m *History, v *Verdic
 	}
 	if news {
 		run.messages++
-	} else {
+		run.lastNews = r.serial
+	} else if l.lastOKCall <= m.heard {
 		run.repeated = true
 	}
 	// An ordered line has no other message to test with.
@@ -120,9 +132,10 @@ func (r *Route) failed(l *Line, c Call, a *message.Answer, m *History, v *Verdic
 		m.unproven = 0
 	}
 	m.failedAt = now
+	othersFailToo := m.unproven > 0 && run.lastNews > m.heard
 	switch {
 	case r.inOutage(l, now):
-	case int(m.Attempts)+1 >= r.policy.Attempts && (run.suspect() || r.caution.suspect()):
+	case int(m.Attempts)+1 >= r.policy.Attempts && (othersFailToo || run.suspect() || r.caution.suspect()):
 		// The last attempt could not be given back, so it is kept until the doubt is settled.
 		v.RetryAt = now + r.backoff(1, r.policy.MaxBackoff)
 	default:

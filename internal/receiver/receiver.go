@@ -95,6 +95,7 @@ type trouble struct {
 	throttle throttle
 	outage   outage
 	failures failureRun
+	witness  witness
 }
 
 // New returns a route that knows nothing yet. Its jitter follows from seed.

@@ -105,7 +105,8 @@ func (r *Route) throttled(l *Line, c Call, a *message.Answer, m *History, alone 
 	} else if wait == 0 {
 		v.RetryAt = now + r.backoff(int(m.refusals), longestGuess)
 	}
-	if wait == 0 && t.strikes == 0 && accepted.toleratesRefusal() {
+	// A message that others have passed says nothing about the rate.
+	if wait == 0 && (m.singledOut || t.strikes == 0 && accepted.toleratesRefusal()) {
 		return
 	}
 	r.strike(t, c, wait, now)

@@ -26,6 +26,8 @@ type window struct {
 	total   Instant
 	// successes and timeouts count all answers since the last round.
 	successes, timeouts int
+	// timeout is how long the last call that timed out took.
+	timeout Instant
 
 	// baseline is the mean time of the round that led to the last doubling, or zero after a halving.
 	baseline Instant
@@ -62,9 +64,18 @@ func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 	timingOut := w.timeouts*10 > w.successes
 	w.samples, w.total, w.successes, w.timeouts = 0, 0, 0, 0
 	if slower || timingOut {
+		size := max(w.size/2, least)
+		if !timingOut && w.setbacks == 0 && now-w.resizedAt > 4*mean {
+			// The baseline is old, and may be of other keys. The size stands until it is measured again.
+			size = w.size
+		}
 		w.setbacks = min(w.setbacks+1, 5)
-		w.growAt = now + mean<<w.setbacks
-		w.resize(max(w.size/2, least), 0, now)
+		w.growAt = max(w.growAt, now+mean<<w.setbacks)
+		if timingOut {
+			// Whether the calls that start now time out too is not known before then.
+			w.growAt = now + 2*w.timeout
+		}
+		w.resize(size, 0, now)
 		return
 	}
 	if w.baseline > 0 {
@@ -74,6 +85,8 @@ func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 		w.resize(2*w.size, mean, now)
 	}
 }
+
+func (w *window) timedOut(c Call, now Instant) { w.timeouts, w.timeout = w.timeouts+1, now-c.Started }
 
 func (w *window) resize(size int, baseline, now Instant) {
 	w.size, w.baseline, w.resizedAt, w.filledAt = size, baseline, now, now

@@ -14,14 +14,14 @@ import (
 func (c *Call) Done(a *message.Answer, now Instant) {
 	l := c.First.line
 	r := l.route
-	items := c.split(a)
+	items, partial := c.split(a)
 	switch a.Outcome {
 	case message.Delivered, message.Dropped, message.Rejected, message.Unusable:
 		l.keepPause(r.receiver.Answered(&l.receiver, c.receiver, a, nil, false, now))
 		r.failedProbes = 0
 		l.conclude(items, a)
 	default:
-		l.retry(c.receiver, items, a, now)
+		l.retry(c.receiver, items, partial, a, now)
 	}
 	clear(items)
 	l.callEnded(now)
@@ -29,7 +29,7 @@ func (c *Call) Done(a *message.Answer, now Instant) {
 
 // split takes a call apart. It ends the messages that a partial answer says were delivered, and returns
 // the others, in memory that is valid until the route's next answer.
-func (c *Call) split(a *message.Answer) []*Item {
+func (c *Call) split(a *message.Answer) (rest []*Item, partial bool) {
 	r := c.First.route
 	r.answered = r.answered[:0]
 	for i, it := 0, c.First; it != nil; i++ {
@@ -38,6 +38,7 @@ func (c *Call) split(a *message.Answer) []*Item {
 		if a.Only != nil && !slices.Contains(a.Only, i) {
 			it.Attempts++
 			it.end()
+			partial = true
 		} else {
 			r.answered = append(r.answered, it)
 		}
@@ -46,7 +47,7 @@ func (c *Call) split(a *message.Answer) []*Item {
 		}
 		it = next
 	}
-	return r.answered
+	return r.answered, partial
 }
 
 // conclude takes an answer that is final. A batch that is rejected as a whole is halved instead, until
@@ -78,15 +79,20 @@ func (l *line) conclude(items []*Item, a *message.Answer) {
 }
 
 // retry takes an answer after which the messages are to be called again, if they have attempts left.
-// The members of a batch share one history, which is kept on each.
-func (l *line) retry(call receiver.Call, items []*Item, a *message.Answer, now Instant) {
+// partial says that others in the call were delivered. A batch has one history, kept on each member.
+func (l *line) retry(call receiver.Call, items []*Item, partial bool, a *message.Answer, now Instant) {
 	r := l.route
 	var history receiver.History
 	if len(items) > 0 {
 		history = items[0].ensureProgress().history
 	}
 	alone := r.classifier.shape.Ordered || l.waiting() == 0
-	verdict := r.receiver.Answered(&l.receiver, call, a, &history, alone, now)
+	var verdict receiver.Verdict
+	if partial && a.Outcome == message.Failed {
+		verdict = r.receiver.FailedInPart(&l.receiver, call, a, &history, now)
+	} else {
+		verdict = r.receiver.Answered(&l.receiver, call, a, &history, alone, now)
+	}
 	l.keepPause(verdict)
 	if call.Probes() && a.Outcome == message.Failed {
 		r.failedProbes++

@@ -39,8 +39,6 @@ func (l *line) buildCall(now Instant) (size int, why hold) {
 		if why := l.reunite(fixed, now); why != holdNone {
 			return 0, why
 		}
-	case first.outOfTurn:
-		most, r.shortForNow = 1, true
 	}
 	size = 1
 	for it := l.front.after(first); size < most; it = l.front.after(it) {
@@ -65,7 +63,7 @@ func (l *line) buildCall(now Instant) (size int, why hold) {
 func (l *line) awaitBatch(now Instant) hold {
 	r, first := l.route, l.front.first
 	switch full := first.arrived + Instant(r.policy.BatchWait); {
-	case first.batch() != nil:
+	case first.batch() != nil || first.outOfTurn:
 	case l.split() && r.parked.weight >= room && !l.loading:
 		// Lines that each wait for the rest of a batch could fill all the read-back memory.
 	case l.split():
@@ -112,7 +110,7 @@ func (l *line) reunite(b *batch, now Instant) hold {
 
 // joins reports whether it can be added to the call whose cost is in r.spends.
 func (r *Route) joins(first, it *Item, now Instant) bool {
-	if it.batch() != first.batch() || !r.sendable(it, now) {
+	if it.batch() != first.batch() || it.outOfTurn != first.outOfTurn || !r.sendable(it, now) {
 		r.shortForNow = true
 		return false
 	}

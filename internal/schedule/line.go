@@ -114,7 +114,7 @@ func (l *line) putBack(it *Item) {
 	l.resized()
 }
 
-// putFirst puts a message ahead of all others, to be sent alone.
+// putFirst puts a message ahead of all others, out of its turn.
 func (l *line) putFirst(it *Item) {
 	l.front.insert(it, l.front.first)
 	it.outOfTurn = true

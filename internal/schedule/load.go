@@ -54,7 +54,7 @@ func (x *parkIndex) wantLoad(l *line, now Instant) {
 
 // loadRetry has a retry that is due read back on its own. It reports false if memory is short.
 func (x *parkIndex) loadRetry(t *retry) bool {
-	if x.crowded() && !t.outOfTurn {
+	if (x.weight >= 2*room || x.transit >= room/2) && !t.outOfTurn {
 		return false
 	}
 	t.loading = true
@@ -159,12 +159,17 @@ func (load *Load) Done(items []*Item, now Instant) (lost int) {
 			lost++
 			r.backlog--
 			x.finish(ref)
+			delete(x.progress, ref)
 			return nil
 		}
 		it.Ref, it.line = ref, l
 		r.arrive(it, now)
 		x.recallDisposition(it)
 		r.notes.recall(it)
+		if p := x.progress[ref]; p != nil {
+			it.progress, it.called = p, true
+			delete(x.progress, ref)
+		}
 		x.weight += it.weight()
 		return it
 	}
@@ -177,7 +182,6 @@ func (load *Load) Done(items []*Item, now Instant) (lost int) {
 		case t.outOfTurn:
 			t.line.putFirst(it)
 		default:
-			it.progress = t.progress
 			t.line.putBack(it)
 		}
 		r.s.wake(t.line)

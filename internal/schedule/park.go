@@ -183,8 +183,7 @@ func (x *parkIndex) shed(l *line, keep int) {
 	if l.split() {
 		for it := l.back.first; it != nil && it.Ref != 0; it = l.back.first {
 			l.back.remove(it)
-			x.weight -= it.weight()
-			x.addLast(l, runOf(it.Ref, it.weight()), it.born)
+			x.addLast(l, x.drop(it), it.born)
 		}
 	} else {
 		last := l.front.last()
@@ -205,10 +204,18 @@ func (x *parkIndex) shed(l *line, keep int) {
 	// While a load is on its way, what it brings must come next.
 	for it := l.front.last(); int(l.front.len) > keep && it.Ref != 0 && !l.loading; it = l.front.last() {
 		l.front.remove(it)
-		x.weight -= it.weight()
-		x.addFirst(l, runOf(it.Ref, it.weight()), it.born)
+		x.addFirst(l, x.drop(it), it.born)
 	}
 	l.resized()
+}
+
+// drop lets go of a parked message that is in no list, and returns where to find it again.
+func (x *parkIndex) drop(it *Item) run {
+	x.weight -= it.weight()
+	if it.progress != nil {
+		x.progress[it.Ref] = it.progress
+	}
+	return runOf(it.Ref, it.weight())
 }
 
 // shedIfCrowded makes room at the cost of a line that has some time to wait.

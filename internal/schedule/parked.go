@@ -13,6 +13,8 @@ import (
 type parkIndex struct {
 	route   *Route
 	records map[uint64]*record
+	// progress has that of the messages which were dropped from memory with some. A note has only part.
+	progress map[stored.Ref]*progress
 	// changed has the records whose progress is not yet in the journal's values.
 	changed []*record
 	// finished has the records that wait to be deleted.

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/shaper/shaper/internal/receiver"
 )
@@ -16,27 +17,33 @@ func (l *line) pick(now Instant) bool {
 	if l.front.first.outOfTurn {
 		return true
 	}
-	from, candidates := &l.front, l.front.all()
-	switch r.receiver.Pick(&l.receiver) {
-	case receiver.First:
+	pick := r.receiver.Pick(&l.receiver)
+	if pick == receiver.First {
 		return true
-	case receiver.FirstUntried:
-	case receiver.NewestUntried:
+	}
+	from := &l.front
+	best := r.leastTroubled(from.all(), now)
+	if pick == receiver.NewestUntried || best.troubles() > 0 {
 		if l.back.len > 0 {
-			from = &l.back
+			from, best = &l.back, nil
 		} else if len(l.parked.runs) > 0 {
 			r.parked.loadNewest(l)
 			return false
 		}
-		candidates = from.backward()
+		if newest := r.leastTroubled(from.backward(), now); best == nil || newest != nil && newest.troubles() <= best.troubles() {
+			best = newest
+		}
 	}
-	best := r.leastTroubled(candidates, now)
-	if best == nil || best.troubles() > 0 && from.last().troubles() == 0 && r.sendable(from.last(), now) {
-		best = from.last()
+	if best == nil || best == l.front.first {
+		return true
 	}
-	if best != l.front.first && r.sendable(best, now) {
-		from.remove(best)
-		l.putFirst(best)
+	picked := []*Item{best}
+	for it := from.after(best); it != nil && it.progress == nil && len(picked) < r.policy.BatchSize; it = from.after(it) {
+		picked = append(picked, it)
+	}
+	for _, it := range slices.Backward(picked) {
+		from.remove(it)
+		l.putFirst(it)
 	}
 	return true
 }

@@ -78,9 +78,8 @@ func (t *retry) shed() {
 	if it == nil || it.Ref == 0 {
 		return
 	}
-	r.parked.weight -= it.weight()
 	r.parked.count++
-	t.item, t.run = nil, runOf(it.Ref, it.weight())
+	t.item, t.run = nil, r.parked.drop(it)
 	delete(r.retriesInMemory, t)
 }
 

@@ -117,6 +117,13 @@ func policyOf(limits ...budget.Limit) Policy {
 	return Policy{Limits: limits, Policy: receiver.Policy{Attempts: 3, Backoff: time.Second, MaxBackoff: time.Minute, Concurrency: 64}}
 }
 
+// adaptive is a policy that leaves the concurrency to the scheduler.
+func adaptive(limits ...budget.Limit) Policy {
+	policy := policyOf(limits...)
+	policy.Concurrency = 0
+	return policy
+}
+
 func newRig(t tester, shape Shape, policy Policy) *rig {
 	r := &rig{t: t, shape: shape, policy: policy, now: epoch, answer: func(sent) message.Answer { return message.Answer{Outcome: message.Delivered} }}
 	r.records = map[uint64][]message.Message{}
@@ -269,7 +276,7 @@ func (r *rig) step() (next Instant) {
 	if saved, read := r.save(), r.read(); saved || read || len(work.Ended)+len(work.Parks)+len(work.Loads) > 0 {
 		return r.now
 	}
-	if r.window > 0 {
+	if r.Congested() {
 		next = min(next, r.maintainAt)
 	}
 	return min(next, r.flights.next())

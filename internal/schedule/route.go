@@ -88,7 +88,7 @@ func NewRoute(classifier *Classifier, state *checkpoint.State, source Source, se
 		s: New(), classifier: classifier, state: state, source: source, receiver: receiver.New(seed),
 		blocked: map[*line]Instant{}, retriesInMemory: map[*retry]struct{}{}, notes: restoreNotes(&state.Values),
 	}
-	r.parked = parkIndex{route: r, records: map[uint64]*record{}}
+	r.parked = parkIndex{route: r, records: map[uint64]*record{}, progress: map[stored.Ref]*progress{}}
 	for scope := range r.scopeGates {
 		r.scopeGates[scope].scope = receiver.Scope(scope)
 	}
