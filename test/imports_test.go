@@ -17,11 +17,11 @@ const module = "github.com/shaper/shaper/"
 // from a layer above its own, whether directly or through a package that is not listed.
 var layers = [][]string{
 	{"algorithms", "message", "stats", "internal/stored", "internal/table"},
-	{"internal/template", "internal/natsmsg", "internal/timer"},
+	{"internal/template", "internal/natsmsg", "internal/timer", "internal/logqueue", "internal/rules"},
 	{"internal/budget", "internal/receiver"},
 	{"internal/checkpoint"},
 	{"internal/schedule"},
-	{"internal/store"},
+	{"internal/store", "internal/handover"},
 	{"shaper"},
 	{"sources", "sinks"},
 	{"internal/config"},
