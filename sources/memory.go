@@ -9,11 +9,11 @@ import (
 const (
 	// maxWindowBytes is the most that one Reader holds without an ack.
 	maxWindowBytes = 32 << 20
-	// A Reader may grow while it holds less than is left of sharedWindowBytes. That keeps room for a
-	// route that becomes busy later.
-	sharedWindowBytes = 64 << 20
+	// A Reader may hold two thirds of what the others leave of sharedWindowBytes. That keeps room for a
+	// route that becomes busy later, and busy routes tend to equal windows.
+	sharedWindowBytes = 48 << 20
 	// reservedWindowBytes is divided equally. A Reader can have its part whatever the others hold.
-	reservedWindowBytes = 24 << 20
+	reservedWindowBytes = 16 << 20
 
 	// inTransitBytes bounds what all the pulls on a connection ask for, apart from minPullBytes each.
 	// It is far below the 64 MiB at which a server drops a slow client, and lease renewals that queue
@@ -77,9 +77,8 @@ func (s *memoryShare) report(now usage) (window, pull int) {
 	p.held += now.held - s.held
 	p.inTransit += now.inTransit - s.inTransit
 	s.usage = now
-	// Half of the difference, because each byte that the Reader takes also leaves a byte less free.
 	free := sharedWindowBytes - p.held - p.inTransit
-	window = min(max((now.held+free)/2, reservedWindowBytes/p.readers), maxWindowBytes)
+	window = min(max((now.held+free)*2/3, reservedWindowBytes/p.readers), maxWindowBytes)
 	return window, max((inTransitBytes-p.inTransit)/4, minPullBytes)
 }
 
