@@ -93,22 +93,30 @@ func (b *binding) sequencesHold(ctx context.Context, stream jetstream.Stream, m 
 	if !m.sameStream(info) && (!restored || !info.Config.AllowDirect) {
 		return false
 	}
-	return m.high <= info.State.LastSeq && !reusesSequence(ctx, stream, m, m.high)
+	return m.high <= info.State.LastSeq && !reusesSequence(ctx, stream, m, m.high, info.Config.AllowDirect)
+}
+
+// wentBack reports whether the stream and the consumer have both returned to before the mark, as when
+// the whole server is restored from a copy.
+func wentBack(ctx context.Context, stream jetstream.Stream, reader *jetstream.ConsumerInfo, m mark) bool {
+	info := stream.CachedInfo()
+	return m.sameStream(info) && reader.Created.UnixNano() == m.consumerCreated && reader.Delivered.Stream < m.high &&
+		(info.State.LastSeq < m.high || reusesSequence(ctx, stream, m, m.high, true))
 }
 
 // reusesSequence reports whether the stream has gone back, and has since stored a new message at or
 // before seq, which is at most m.high. The sign is a message that was stored after the mark's time.
-func reusesSequence(ctx context.Context, stream jetstream.Stream, m mark, seq uint64) bool {
-	info := stream.CachedInfo()
-	state, taken := info.State, time.Unix(0, m.time)
+//
+// mayRead allows the message at seq to be fetched. Routine checks allow that only for a direct read: any
+// other comes back in base64, and a leaf node drops its link if a large message then passes max_payload.
+func reusesSequence(ctx context.Context, stream jetstream.Stream, m mark, seq uint64, mayRead bool) bool {
+	state, taken := stream.CachedInfo().State, time.Unix(0, m.time)
 	switch {
 	case state.Msgs == 0 || seq < state.FirstSeq || !state.LastTime.After(taken):
 		return false
 	case state.LastSeq <= seq || state.FirstTime.After(taken):
 		return true
-	case !info.Config.AllowDirect:
-		// Any other read comes back in base64. A large message would then pass max_payload, and a
-		// leaf node drops its link when that happens.
+	case !mayRead:
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)

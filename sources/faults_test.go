@@ -157,7 +157,11 @@ func TestSequencesGoBack(t *testing.T) {
 			r.publish("jobs.a", 2)
 			equal(t, "replaced", errors.Is(p.end(), errStreamReplaced), true)
 			equal(t, "extra messages", len(p.unread), 0)
-			equal(t, "sequence", r.open(jobs, p.close()).expect(11, 12)[0], 4)
+			p = r.open(jobs, p.close())
+			if folder == "" {
+				p.expect(1, 2, 3) // They may have been parked, in records that went with their acks.
+			}
+			equal(t, "sequence", p.expect(11, 12)[0], 4)
 		})
 	}
 }
@@ -191,7 +195,11 @@ func TestReusedSequencesAreAllRead(t *testing.T) {
 			wire.Mend()
 			equal(t, "replaced", errors.Is(p.end(), errStreamReplaced), true)
 			equal(t, "extra messages", len(p.unread), 0)
-			r.open(jobs, p.close()).expect(run(11, 30)...)
+			p = r.open(jobs, p.close())
+			if folder == "" {
+				p.expect(1, 2, 3)
+			}
+			p.expect(run(11, 30)...)
 		})
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/stored"
 )
 
 const (
@@ -56,7 +57,7 @@ func (m mark) floor() uint64 {
 }
 
 // covers reports whether the mark knows of a message, finished or not.
-func (m mark) covers(seq uint64, stored int64) bool { return seq <= m.high && stored <= m.time }
+func (m mark) covers(seq uint64, storedAt int64) bool { return seq <= m.high && storedAt <= m.time }
 
 func (m mark) isOpen(seq uint64) bool {
 	i := sort.Search(len(m.open), func(i int) bool { return m.open[i].last >= seq })
@@ -87,28 +88,26 @@ func decodeMark(data []byte) (mark, error) {
 	if data[0] > markVersion {
 		return mark{}, store.ErrNewerFormat
 	}
-	var numbers []uint64
-	for data = data[1:]; len(data) > 0; {
-		n, size := binary.Uvarint(data)
-		if size <= 0 {
-			return mark{}, errDamagedMark
-		}
-		numbers, data = append(numbers, n), data[size:]
+	r := stored.Reader{Rest: data[1:]}
+	m := mark{
+		stream: r.Uint(), streamCreated: int64(r.Uint()), consumerCreated: int64(r.Uint()),
+		delivery: r.Uint(), high: r.Uint(), time: int64(r.Uint()),
 	}
-	if len(numbers) < 7 || numbers[6] > maxSpans || len(numbers) != 7+2*int(numbers[6]) {
+	spans := r.Uint()
+	if spans > maxSpans {
 		return mark{}, errDamagedMark
 	}
-	m := mark{
-		stream: numbers[0], streamCreated: int64(numbers[1]), consumerCreated: int64(numbers[2]),
-		delivery: numbers[3], high: numbers[4], time: int64(numbers[5]),
-	}
 	var at uint64
-	for rest := numbers[7:]; len(rest) > 0; rest = rest[2:] {
-		s := span{at + rest[0], at + rest[0] + rest[1]}
+	for range spans {
+		first := at + r.Uint()
+		s := span{first, first + r.Uint()}
 		if s.first <= at || s.last < s.first || s.last > m.high {
 			return mark{}, errDamagedMark
 		}
 		m.open, at = append(m.open, s), s.last
+	}
+	if r.Err != nil || len(r.Rest) > 0 {
+		return mark{}, errDamagedMark
 	}
 	return m, nil
 }

@@ -245,6 +245,10 @@ func (r *streamReader) Close(ctx context.Context) error {
 
 	r.mu.Lock()
 	address, acks, lastAck, held := r.address, r.acks, r.lastAck, r.tracker.heldUpTo(math.MaxUint64)
+	if r.outOfStep {
+		// The server may have gone back. If it has not, the next Reader sends these acks, from the mark.
+		acks, lastAck = nil, 0
+	}
 	r.address, r.acks = ackAddress{}, nil
 	r.memory.leave()
 	r.mu.Unlock()

@@ -29,9 +29,16 @@ const (
 
 // start puts a new Reader in step with its consumer, and makes sure that it is allowed to pull.
 func (r *streamReader) start(ctx context.Context, past mark) error {
-	stream, info, err := r.attach(ctx, past)
+	handle, info, err := r.attach(ctx, past)
 	if err != nil {
 		return err
+	}
+	stream := handle.CachedInfo()
+	if wentBack(ctx, handle, info, past) {
+		// The mark calls a message finished once it is parked or dead-lettered, and the server may have
+		// lost those writes too. Only the acks that it still has can be trusted.
+		r.log.Warn("NATS has lost its latest writes, so messages whose acks it has forgotten are sent again")
+		past = mark{}
 	}
 	r.stream = info.Stream
 	r.identity.stream, r.identity.streamCreated = checksum(r.stream), stream.Created.UnixNano()
@@ -103,11 +110,12 @@ func (r *streamReader) resync(ctx context.Context) error {
 		return ctx.Err()
 	}
 
-	stream, info, err := r.attach(ctx, now)
+	handle, info, err := r.attach(ctx, now)
 	if err != nil {
 		return err
 	}
-	if !now.sameStream(stream) || stream.State.LastSeq < high {
+	stream := handle.CachedInfo()
+	if !now.sameStream(stream) || stream.State.LastSeq < high || wentBack(ctx, handle, info, now) {
 		return errStreamReplaced
 	}
 	r.mu.Lock()
@@ -122,7 +130,7 @@ func (r *streamReader) resync(ctx context.Context) error {
 }
 
 // attach brings the stream and the consumer into the shape that the route needs to go on from a mark.
-func (r *streamReader) attach(ctx context.Context, from mark) (*jetstream.StreamInfo, *jetstream.ConsumerInfo, error) {
+func (r *streamReader) attach(ctx context.Context, from mark) (jetstream.Stream, *jetstream.ConsumerInfo, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	stream, err := r.findStream(ctx)
@@ -144,7 +152,7 @@ func (r *streamReader) attach(ctx context.Context, from mark) (*jetstream.Stream
 
 	// If the stream has gone back and its consumer has not, the consumer would skip new messages.
 	ahead := info.Delivered.Stream > state.State.LastSeq ||
-		!r.bound() && from.sameStream(state) && reusesSequence(ctx, stream, from, min(info.Delivered.Stream, from.high))
+		!r.bound() && from.sameStream(state) && reusesSequence(ctx, stream, from, min(info.Delivered.Stream, from.high), state.Config.AllowDirect)
 	// Prepare has no mark, so a consumer that it made in place of a deleted one starts in the wrong place.
 	misplaced := from.sameName(state) && info.Created.UnixNano() != from.consumerCreated && info.Delivered.Consumer == 0 &&
 		info.Delivered.Stream != from.floor() && (from.sameStream(state) || info.Config.DeliverPolicy != jetstream.DeliverAllPolicy)
@@ -175,7 +183,7 @@ func (r *streamReader) attach(ctx context.Context, from mark) (*jetstream.Stream
 	r.losses.total += unmatched
 	r.mu.Unlock()
 	r.timers.audited, r.timers.sent, r.timers.rival = time.Now(), 0, info.NumWaiting > 0
-	return state, info, r.cover(ctx, stream, info)
+	return stream, info, r.cover(ctx, stream, info)
 }
 
 // reclaim takes back every message that the consumer has out without an ack, and admits them in
