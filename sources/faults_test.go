@@ -139,6 +139,26 @@ func TestServerForgetsAcks(t *testing.T) {
 	r.awaitUnacked(2)
 }
 
+// The messages may have been parked, in records that the server has lost with their acks.
+func TestServerGoesBackWithinABacklog(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.stream(jetstream.StreamConfig{})
+	check(jobs.Prepare(t.Context(), r.env))
+	r.publish("jobs.a", 10)
+	restore := r.backup("")
+	p := r.open(jobs, nil)
+	p.Ack(p.expect(run(1, 10)...)[:9])
+	p.SetWindow(1) // A full window has the Reader audit each second.
+	audits := must(r.nc.SubscribeSync("$JS.API.STREAM.INFO.JOBS"))
+	for range 3 {
+		must(audits.NextMsg(natstest.Patience))
+	}
+	restore()
+	equal(t, "replaced", errors.Is(p.end(), errStreamReplaced), true)
+	r.open(jobs, p.close()).expect(run(1, 10)...)
+}
+
 func TestSequencesGoBack(t *testing.T) {
 	t.Parallel()
 	for name, folder := range map[string]string{"with the consumer": "", "under the consumer": "msgs"} {

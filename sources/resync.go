@@ -118,6 +118,16 @@ func (r *streamReader) resync(ctx context.Context) error {
 	if !now.sameStream(stream) || stream.State.LastSeq < high || wentBack(ctx, handle, info, now) {
 		return errStreamReplaced
 	}
+	flushed := r.timers.flushed
+	r.timers.flushed, r.timers.recent = 0, 0
+	if info.Created.UnixNano() == now.consumerCreated && info.Delivered.Consumer < flushed {
+		// The server has gone back, but not as far as the backlog that the Reader is in. The next
+		// Reader could not tell, so it gets an empty mark, and trusts the consumer's acks alone.
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.identity = mark{}
+		return errStreamReplaced
+	}
 	r.mu.Lock()
 	// If the server awaits more acks than the Reader has yet to send, some acks were lost.
 	intact := info.Created.UnixNano() == now.consumerCreated && info.Delivered.Consumer == r.delivery &&
