@@ -11,11 +11,11 @@ import (
 	"github.com/shaper/shaper/internal/store"
 )
 
-// denials records the subjects that a server has refused a connection's publishes to. The server
+// denialLog records the subjects that a server has refused a connection's publishes to. The server
 // drops such a message and still answers the flush: the only sign is an error, which the client
-// gives to the connection's one handler. So all the senders on a connection share a denials, which
-// stands in front of that handler while any of them is open.
-type denials struct {
+// gives to the connection's one handler. So all the senders on a connection share one
+// denialLog, which stands in front of that handler while any sender is open.
+type denialLog struct {
 	conn  *nats.Conn
 	next  nats.ErrHandler
 	users int // guarded by watched
@@ -29,15 +29,15 @@ type denials struct {
 
 var watched = struct {
 	sync.Mutex
-	conns map[*nats.Conn]*denials
-}{conns: map[*nats.Conn]*denials{}}
+	conns map[*nats.Conn]*denialLog
+}{conns: map[*nats.Conn]*denialLog{}}
 
-func watchDenials(conn *nats.Conn) *denials {
+func watchDenials(conn *nats.Conn) *denialLog {
 	watched.Lock()
 	defer watched.Unlock()
 	d := watched.conns[conn]
 	if d == nil {
-		d = &denials{conn: conn, next: conn.ErrorHandler(), handled: conn.LastError(), subjects: map[string]time.Time{}}
+		d = &denialLog{conn: conn, next: conn.ErrorHandler(), handled: conn.LastError(), subjects: map[string]time.Time{}}
 		watched.conns[conn] = d
 		conn.SetErrorHandler(func(conn *nats.Conn, sub *nats.Subscription, err error) {
 			d.record(err)
@@ -50,7 +50,7 @@ func watchDenials(conn *nats.Conn) *denials {
 	return d
 }
 
-func (d *denials) close() {
+func (d *denialLog) close() {
 	watched.Lock()
 	defer watched.Unlock()
 	if d.users--; d.users == 0 {
@@ -59,7 +59,7 @@ func (d *denials) close() {
 	}
 }
 
-func (d *denials) record(err error) {
+func (d *denialLog) record(err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.handled = err
@@ -76,8 +76,9 @@ func (d *denials) record(err error) {
 }
 
 // catchUp waits until the handler, which runs on a goroutine of its own, has been given every error
-// that the connection has read. The wait is bounded, since the handler is not told of every kind.
-func (d *denials) catchUp() {
+// that the connection has read. The wait is bounded, since the handler is not told of every kind
+// of error.
+func (d *denialLog) catchUp() {
 	for waited := 0; ; waited++ {
 		last := d.conn.LastError()
 		d.mu.Lock()
@@ -94,14 +95,15 @@ func (d *denials) catchUp() {
 	}
 }
 
-// any reports whether any subject has been refused since the given time.
-func (d *denials) any(since time.Time) bool {
+// anySince reports whether any subject has been refused since the given time.
+func (d *denialLog) anySince(since time.Time) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return !d.latest.Before(since)
 }
 
-func (d *denials) has(subject string, since time.Time) bool {
+// deniedSince reports whether subject has been refused since the given time.
+func (d *denialLog) deniedSince(subject string, since time.Time) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return !d.subjects[subject].Before(since)

@@ -117,7 +117,7 @@ func (s *natsSender) confirm(groups []published) {
 			answerAll(group.calls, unsent)
 		case err != nil || reconnects != group.reconnects: // A flush vouches only for its own connection.
 			answerAll(group.calls, disconnected)
-		case s.denials.any(group.at):
+		case s.denials.anySince(group.at):
 			for _, call := range group.calls {
 				if answer, ok := s.denied(call, group.at); ok {
 					call.Answer = answer

@@ -26,7 +26,7 @@ type publisher struct {
 	traits  shaper.Traits
 	done    func(...*shaper.Call)
 	calls   *queue[*shaper.Call]
-	denials *denials
+	denials *denialLog
 	header  nats.Header // reused for each publish
 }
 
@@ -127,7 +127,7 @@ func (p *publisher) subjectOutage(detail string) shaper.Answer {
 // denied returns an answer if the server has refused the call's subject since the given time.
 func (p *publisher) denied(call *shaper.Call, since time.Time) (shaper.Answer, bool) {
 	subject, err := p.subject.Render(call.Messages[0])
-	if err != nil || !p.denials.has(subject, since) {
+	if err != nil || !p.denials.deniedSince(subject, since) {
 		return shaper.Answer{}, false
 	}
 	return p.subjectOutage("the NATS user is not permitted to publish to the sink's subject"), true

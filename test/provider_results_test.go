@@ -125,3 +125,32 @@ sink = { type = "http", url = "$API/alert", json = { text = "{header.Shaper-Rout
 		}
 	}
 }
+
+func TestOnlyTheRefusedItemsOfABatchFail(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.api.inTurn(can(207, `{"failed":[{"at":2,"why":"no such mailbox"}]}`))
+	r.publish("jobs.a", 5)
+	w := r.start(jobsRoute("100/s") + "batch = { size = 5, wait = '1m' }\nrule = [{ items = 'failed', item_index = 'at', outcome = 'dead_letter' }]\n")
+	w.awaitOutcomes(4, 0, 1)
+	if letters := w.run("dlq", "list", "--json"); len(r.api.Calls()) != 1 || !strings.Contains(letters, "no such mailbox") {
+		t.Errorf("%d calls, and the letters %s", len(r.api.Calls()), letters)
+	}
+}
+
+func TestResultIsWholeUpToMaxPayloadOrMarked(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, func(o *server.Options) { o.MaxPayload = 2 << 20 })
+	results, err := r.nc.SubscribeSync("results")
+	must(t, err)
+	r.start(jobsRoute("100/s") + "results = 'results'\n")
+	for size, truncated := range map[int]string{3 << 19: "", 3 << 20: "true"} {
+		r.api.inTurn(can(200, strings.Repeat("x", size)))
+		r.publish("jobs.a", 1)
+		m, err := results.NextMsg(natstest.Patience)
+		must(t, err)
+		if m.Header.Get("Shaper-Truncated") != truncated || truncated == "" && len(m.Data) != size {
+			t.Errorf("an answer of %d bytes gave %d, with %v", size, len(m.Data), m.Header)
+		}
+	}
+}

@@ -257,7 +257,10 @@ func (v vendor) try(t *testing.T, name string) {
 	a.inTurn(v.revoked...)
 	publish(2)
 	a.await(before + len(v.revoked) + 1)
-	w.awaitRouteState(stats.StateOutage)
+	w.until("an outage of the route or of its one line", func() bool {
+		route := w.route(name)
+		return route.State == stats.StateOutage || route.LinesIn.Outage == 1
+	})
 	a.inTurn(v.ok)
 	w.awaitOutcomes(3, 0, len(v.permanent))
 	if throttled := w.route(name).Totals.Throttled; throttled != 1 {

@@ -66,12 +66,12 @@ type conn struct {
 	socket    *socket
 	opened    time.Time
 	handshake time.Duration // how long the dial took
-	// multiplexed says that it speaks HTTP/2, and answered that it has carried an answer.
+	// multiplexed says that the connection speaks HTTP/2, and answered that it has carried an answer.
 	multiplexed bool
 	answered    atomic.Bool
 
 	pool      *pool
-	element   *list.Element // in connLimit.byIdleness; nil while it is fresh
+	element   *list.Element // in connLimit.byIdleness; nil while the connection is fresh
 	calls     int           // reserved or in flight
 	listed    bool          // in pool.free
 	dropped   bool
@@ -85,9 +85,10 @@ type conn struct {
 // freshLifetime is how long c waits for its first call. A call that finds it closed pays for a new
 // handshake, and after thirty times as long as that takes, the cost is 3% of the rate.
 //
-// It grows with each miss, for a line whose turn comes long after it asked for the connection.
+// The lifetime grows with each miss, for the sake of a line whose turn comes long after it asked for the connection.
 func (c *conn) freshLifetime() time.Duration {
-	return min(max(30*c.handshake, minFreshLifetime), maxFreshLifetime) << (2 * min(c.pool.misses, 4))
+	usual := min(max(30*c.handshake, minFreshLifetime), maxFreshLifetime)
+	return min(usual<<(2*min(c.pool.misses, 4)), time.Minute)
 }
 
 // usableLocked reports whether c can take one more call.
