@@ -146,10 +146,10 @@ func (r *Route) slotFailed(l *Line, c Call, now Instant) {
 		return
 	}
 	if !r.policy.Keyed || l.lastOKCall > 0 && !l.Troubled() {
-		r.slots.window.timedOut(c, now)
+		r.slots.window.timedOut(c, firstRouteWindow, now)
 	}
 	if l.window != nil {
-		l.window.timedOut(c, now)
+		l.window.timedOut(c, firstLineWindow, now)
 	}
 }
 

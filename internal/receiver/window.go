@@ -24,10 +24,8 @@ type window struct {
 	// The present round has had samples answers, which took total together.
 	samples int
 	total   Instant
-	// successes and timeouts count all answers since the last round.
+	// successes and timeouts count the answers of late. Both are halved as they grow.
 	successes, timeouts int
-	// timeout is how long the last call that timed out took.
-	timeout Instant
 
 	// baseline is the mean time of the round that led to the last doubling, or zero after a halving.
 	baseline Instant
@@ -51,6 +49,9 @@ func (w *window) start(calls, least int, now Instant) bool {
 // succeeded takes the answer to a call. filled says that the call found the window nearly full.
 func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 	w.successes++
+	if w.successes > max(w.size, 256) {
+		w.successes, w.timeouts = w.successes/2, w.timeouts/2
+	}
 	if !filled || c.Started < w.resizedAt {
 		return
 	}
@@ -60,21 +61,15 @@ func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 		return
 	}
 	mean := max(w.total/Instant(w.samples), 1)
-	slower := w.baseline > 0 && mean > w.baseline*7/5+Instant(time.Millisecond)
-	timingOut := w.timeouts*10 > w.successes
-	w.samples, w.total, w.successes, w.timeouts = 0, 0, 0, 0
-	if slower || timingOut {
+	w.samples, w.total = 0, 0
+	if w.baseline > 0 && mean > w.baseline*7/5+Instant(time.Millisecond) {
 		size := max(w.size/2, least)
-		if !timingOut && w.setbacks == 0 && now-w.resizedAt > 4*mean {
+		if w.setbacks == 0 && now-w.resizedAt > 4*mean {
 			// The baseline is old, and may be of other keys. The size stands until it is measured again.
 			size = w.size
 		}
 		w.setbacks = min(w.setbacks+1, 5)
 		w.growAt = max(w.growAt, now+mean<<w.setbacks)
-		if timingOut {
-			// Whether the calls that start now time out too is not known before then.
-			w.growAt = now + 2*w.timeout
-		}
 		w.resize(size, 0, now)
 		return
 	}
@@ -86,7 +81,18 @@ func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 	}
 }
 
-func (w *window) timedOut(c Call, now Instant) { w.timeouts, w.timeout = w.timeouts+1, now-c.Started }
+// timedOut takes a call that failed after a long time. While over a tenth of the calls do, the window
+// halves once for each timeout's length, and does not grow.
+func (w *window) timedOut(c Call, least int, now Instant) {
+	w.timeouts++
+	if w.timeouts < 4 || w.timeouts*9 <= w.successes {
+		return
+	}
+	w.growAt = now + 2*(now-c.Started)
+	if c.Started >= w.resizedAt {
+		w.resize(max(w.size/2, least), 0, now)
+	}
+}
 
 func (w *window) resize(size int, baseline, now Instant) {
 	w.size, w.baseline, w.resizedAt, w.filledAt = size, baseline, now, now
