@@ -147,10 +147,14 @@ func (r *run) causeFaults(count int, random *rand.Rand) {
 // backlog in memory hears nothing from NATS until long after its successor has started.
 func (r *run) isolateHolder() {
 	time.Sleep(2 * time.Second) // The routes are still being spread.
+	lasts := 7 * time.Second
+	if *noLeaseCheck {
+		lasts *= 2 // Both workers must send for long enough to pass a limit, however late the successor starts.
+	}
 	holder := r.receiver.lastCall("right").Worker
 	for _, w := range r.workers {
 		if w.name == holder {
-			r.failLink(w, stall, 7*time.Second)
+			r.failLink(w, stall, lasts)
 		}
 	}
 }
