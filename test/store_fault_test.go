@@ -145,3 +145,25 @@ func TestAKilledReplayRepeatsNothing(t *testing.T) {
 	w.run("dlq", "replay")
 	wantEachOnce(t, r.api.settleAt("/r/", count), count)
 }
+
+func TestASpentQuotaOutlastsADeletedJournalAndACrash(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	w := r.start(routeOn("quota", limits("sliding_window 3/h")) + routeOn("free"))
+	r.publish("jobs.quota.x", 5)
+	r.api.awaitTo("/quota/", 3)
+	time.Sleep(3 * time.Second) // for the route to have nothing more to store
+	must(t, r.js.DeleteStream(t.Context(), "SHAPER_STATE"))
+	w.until("the budgets to be stored again", func() bool {
+		stream, err := r.js.Stream(t.Context(), "SHAPER_STATE")
+		if err == nil {
+			_, err = stream.GetLastMsgForSubject(t.Context(), "shaper.state.route.quota")
+		}
+		return err == nil
+	})
+	w.kill()
+	w.start()
+	r.publish("jobs.free.x", 1)
+	r.api.awaitTo("/free/", 1)
+	r.api.settleAt("/quota/", 3)
+}
