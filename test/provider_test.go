@@ -33,6 +33,12 @@ func (w *worker) awaitRouteState(state stats.State) {
 	w.awaitMetric(1, "shaper_route_state", fmt.Sprintf("state=%q", state))
 }
 
+// awaitOneLine waits until exactly one line is in a state, which is not then the route's own.
+func (w *worker) awaitOneLine(state stats.State) {
+	w.t.Helper()
+	w.awaitMetric(1, "shaper_lines_in_state", fmt.Sprintf("state=%q", state))
+}
+
 // refuse gives this answer to the calls that match, and 200 to the others.
 func (a *api) refuse(answer canned, matches func(call) bool) {
 	a.Answer(func(w http.ResponseWriter, c call) {
@@ -62,7 +68,7 @@ func TestLongPauseOutlastsARestart(t *testing.T) {
 			r.api.refuse(can(429, "", "Retry-After: 3600"), toPath("/asked-to-wait"))
 			r.publish("jobs.asked-to-wait", 1)
 			w := r.start(tenantRoute("100/s"))
-			w.awaitRouteState(stats.StateThrottled)
+			w.awaitOneLine(stats.StateThrottled)
 			r.publish("jobs.b", 20)
 			w.awaitDelivered(20)
 			for stored := false; !stored; {
@@ -76,7 +82,7 @@ func TestLongPauseOutlastsARestart(t *testing.T) {
 			r.publish("jobs.asked-to-wait", 1)
 			r.publish("jobs.c", 20)
 			w.until("c is delivered", func() bool { return len(r.api.to("/c")) == 20 })
-			w.awaitRouteState(stats.StateThrottled)
+			w.awaitOneLine(stats.StateThrottled)
 			if n := len(r.api.to("/asked-to-wait")); n != 1 {
 				t.Errorf("the paused line made %d calls", n)
 			}
@@ -102,12 +108,14 @@ func TestAbsurdHintsNeitherSpinNorStall(t *testing.T) {
 		}
 	}
 	r.api.inTurn(can(429, "", "Retry-After: 99999999999999999999"))
+	w.stop()
+	w = r.start(jobsRoute("1000/s")) // With no keys, the route's state tells the length of the pause.
 	r.publish("jobs.huge", 1)
 	w.awaitRouteState(stats.StateThrottled)
 	wantContains(t, w.route("jobs").HeldBy, "24.0 h")
 }
 
-func TestThreeThrottledLinesPauseTheRoute(t *testing.T) {
+func TestThrottledLinesDoNotPauseASoundOne(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	w := r.start(tenantRoute("100/s"))
@@ -120,16 +128,12 @@ func TestThreeThrottledLinesPauseTheRoute(t *testing.T) {
 			w.until(key+" is throttled", func() bool { return w.route("jobs").Totals.Throttled == throttled })
 		}
 	}
-	// A success between them starts the count again.
-	for i, keys := range [][]string{{"a", "b"}, {"c", "d"}} {
-		throttle(keys...)
-		r.publish("jobs.free", 1)
-		w.awaitDelivered(i + 1)
+	throttle("a", "b", "c", "d")
+	r.publish("jobs.free", 5)
+	w.awaitDelivered(5)
+	if n := len(r.api.Calls()); n != 9 {
+		t.Errorf("%d calls, want one for each paused line and five for the sound one", n)
 	}
-	throttle("e", "f", "g")
-	r.publish("jobs.free", 1)
-	w.until("the last one is received", func() bool { return w.route("jobs").Totals.Received == 10 })
-	r.api.settleAt("/free", 2)
 }
 
 func TestMessageThatAloneIsThrottledEnds(t *testing.T) {
@@ -176,7 +180,7 @@ func TestOneTenantsRevokedTokenHoldsOnlyItsBacklog(t *testing.T) {
 	r.publish("jobs.sound", 30)
 	w := r.start(tenantRoute("200/s") + retryTable(6, "50ms"))
 	w.awaitDelivered(30)
-	w.awaitRouteState(stats.StateOutage)
+	w.awaitOneLine(stats.StateOutage)
 	w.until("it has probed", func() bool { return len(r.api.to("/revoked")) > 20 })
 	r.publish("jobs.sound", 30)
 	w.awaitDelivered(60)
@@ -195,13 +199,17 @@ func TestManyRevokedTenantsDoNotHoldABusySoundOne(t *testing.T) {
 	w.awaitDelivered(300)
 }
 
-func TestRuledOutageOfManyLinesIsTheRoutes(t *testing.T) {
+func TestRuledOutageOfManyLinesSlowsTheRoute(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.api.inTurn(can(401, ""))
 	r.flood(1, numbered("jobs.", 50)...)
 	r.start(tenantRoute("500/s") + "concurrency = 1\nrule = [{ status = [401], outcome = 'outage' }]" + retryTable(1, "30s"))
-	r.api.settleAt("/", 5)
+	// After the first few failures, one new line is tried every half second.
+	calls := r.api.await(9)
+	if took := calls[8].At.Sub(calls[0].At); took < time.Second {
+		t.Errorf("nine calls came within %v", took)
+	}
 }
 
 func TestRouteOutageProbesAndRecoversWithNoBurst(t *testing.T) {
