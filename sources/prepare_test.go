@@ -22,6 +22,15 @@ func on(subjects ...string) JetStream { return JetStream{Subjects: subjects, Ack
 
 func embedded(subjects ...string) JetStream { return JetStream{Subjects: subjects, CreateStream: true} }
 
+func TestRouteMayUseTheRestOfTheNamespace(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	if err := embedded("shaper.jobs.>").Prepare(t.Context(), r.env); err != nil {
+		t.Fatal(err)
+	}
+	must(r.js.Publish(t.Context(), "shaper.jobs.a", nil))
+}
+
 func TestPrepareRefusesWhatCannotWork(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

@@ -157,11 +157,15 @@ func (b *binding) checkCapture(have []string) error {
 	if subject.Within(b.subjects, have) {
 		return nil
 	}
+	reserved := store.OwnSubjects(b.env.Namespace)
+	for _, prefix := range reservedPrefixes(b.env) {
+		if prefix != b.space.Subject() { // Users may have the rest of the namespace.
+			reserved = append(reserved, prefix+">")
+		}
+	}
 	for _, s := range b.subjects {
-		for _, prefix := range reservedPrefixes(b.env) {
-			if subject.Overlap(s, prefix+">") {
-				return setupf("a stream on %s would also take in %s>, which is reserved: start the subject with a word of its own", s, prefix)
-			}
+		if i := slices.IndexFunc(reserved, func(r string) bool { return subject.Overlap(s, r) }); i >= 0 {
+			return setupf("a stream on %s would also take in %s, which is reserved: start the subject with a word of its own", s, reserved[i])
 		}
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 
 // Intersect returns the pattern of the subjects that both a and b match, if there are any.
 func Intersect(a, b string) (string, bool) {
-	var both []string
+	both := make([]string, 0, 8) // It stays on the stack, so patterns that differ cost no allocation.
 	for {
 		x, restA, moreA := strings.Cut(a, ".")
 		y, restB, moreB := strings.Cut(b, ".")

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/store"
@@ -38,10 +39,21 @@ func OwnsStream(space store.Space, cfg jetstream.StreamConfig) bool {
 	return cfg.Metadata[namespaceKey] == space.Namespace
 }
 
-// Cover makes a stream from CreateStream take in these subjects too.
+// Cover makes a stream from CreateStream take in these subjects too. A server compares every pair of a
+// stream's subjects at each change, so routes that wait for their turn together share one change.
 func Cover(ctx context.Context, space store.Space, stream string, subjects []string) error {
+	u := updaterOf(space, stream)
+	u.wanted.Store(&subjects, nil)
+	defer u.wanted.Delete(&subjects)
 	return setSubjects(ctx, space, stream, func(s jetstream.Stream) ([]string, error) {
-		return slices.Concat(s.CachedInfo().Config.Subjects, subjects), nil
+		all := slices.Clone(s.CachedInfo().Config.Subjects)
+		if subject.Within(subjects, all) {
+			return all, nil
+		}
+		for wanted := range u.wanted.Range {
+			all = append(all, *wanted.(*[]string)...)
+		}
+		return all, nil
 	})
 }
 
@@ -72,16 +84,30 @@ func Delete(ctx context.Context, space store.Space, c Info) error {
 	return Trim(ctx, space, c.Stream)
 }
 
-// updating holds a mutex for each connection, so that a worker's routes change a stream in turn: NATS
-// has no compare-and-set for a stream's settings. If another worker overwrites a change, the route's
-// Reader calls Cover again at its next audit.
-var updating sync.Map
+// updater lets a worker's routes change one stream in turn: NATS has no compare-and-set for a stream's
+// settings. If another worker overwrites a change, the route's Reader calls Cover again at its next audit.
+type updater struct {
+	turn sync.Mutex
+	// wanted has a *[]string as a key for each call of Cover that is under way.
+	wanted sync.Map
+}
+
+// updaters holds an *updater for each connection and stream.
+var updaters sync.Map
+
+func updaterOf(space store.Space, stream string) *updater {
+	type key struct {
+		conn   *nats.Conn
+		stream string
+	}
+	u, _ := updaters.LoadOrStore(key{space.Conn(), stream}, new(updater))
+	return u.(*updater)
+}
 
 func setSubjects(ctx context.Context, space store.Space, name string, want func(jetstream.Stream) ([]string, error)) error {
-	entry, _ := updating.LoadOrStore(space.Conn(), new(sync.Mutex))
-	mu := entry.(*sync.Mutex)
-	mu.Lock()
-	defer mu.Unlock()
+	u := updaterOf(space, name)
+	u.turn.Lock()
+	defer u.turn.Unlock()
 	stream, err := space.JS.Stream(ctx, name)
 	if err != nil {
 		return fmt.Errorf("stream %s: %w", name, err)
@@ -94,7 +120,10 @@ func setSubjects(ctx context.Context, space store.Space, name string, want func(
 	if err != nil {
 		return fmt.Errorf("stream %s: %w", name, err)
 	}
-	if subjects = subject.Disjoint(subjects); slices.Equal(subjects, cfg.Subjects) {
+	if !slices.Equal(subjects, cfg.Subjects) { // Disjoint is slow for many subjects.
+		subjects = subject.Disjoint(subjects)
+	}
+	if slices.Equal(subjects, cfg.Subjects) {
 		return nil
 	}
 	cfg.Subjects = subjects
