@@ -31,7 +31,8 @@ var (
 	// and one of the later groups is its name.
 	special = regexp.MustCompile(`^(\.?\[(?:(\d+)|"([^"]+)"|'([^']+)'|\*?)\]|\."([^"]+)"|\.'([^']+)')(?:$|[.\[])`)
 	// expression matches what JSONPath, JSON Pointer, jq, gjson and template languages would evaluate.
-	expression = regexp.MustCompile(`[*()\[\]]|^[\s/]|[\s?]$|^#$|^-\d+$|:-|\s[-+/=!<>&|?]+\s`)
+	// A slash also marks the end of a label such as example.com/team, whose dots were taken for steps.
+	expression = regexp.MustCompile(`[*/()\[\]]|^\s|[\s?]$|^#$|^-\d+$|:-|\s[-+/=!<>&|?]+\s`)
 )
 
 // Parse reads a path. It may start with "$." or ".".
@@ -57,7 +58,8 @@ func Parse(text string) (Path, error) {
 		if name == "" {
 			return Path{}, errors.New("a path cannot have an empty name: write one such as order.items.0.id")
 		}
-		if path.Suspect == "" && expression.MatchString(name) {
+		escaped := strings.Contains(name, ".")
+		if path.Suspect == "" && !escaped && expression.MatchString(name) {
 			path.Suspect = name
 		}
 		path.Names, text = append(path.Names, name), rest

@@ -24,7 +24,7 @@ func TestSpellingsOfOneField(t *testing.T) {
 func TestPatternsAreNoticed(t *testing.T) {
 	t.Parallel()
 	for text, want := range map[string]string{
-		"a.*.b": "*", "a.#": "#", "a[-1]": "a[-1]", "a[b].c": "a[b]", "a[?(@.b)]": "a[?(@", "/a/b": "/a/b", "a?.b": "a?", "a.trim()": "trim()",
+		"a.*.b": "*", "a.#": "#", "a[-1]": "a[-1]", "a[b].c": "a[b]", "a[?(@.b)]": "a[?(@", "/a/b": "/a/b", "tags.example.com/team": "com/team", "a?.b": "a?", "a.trim()": "trim()",
 		"a + b": "a + b", "a ": "a ", `a."*"`: "", "First Name": "", "dc:title": "", "@type": "", "+1": "", "$ref": "", "it's": "",
 	} {
 		if path, err := Parse(text); err != nil || path.Suspect != want {

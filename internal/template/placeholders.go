@@ -33,7 +33,7 @@ func (t *Template) Warnings() []string {
 		switch f := p.field; {
 		case f == nil:
 		case f.suspect != "" && f.kind == jsonField:
-			warnings = append(warnings, fmt.Sprintf("%s reads a field that is named exactly %q, since a path has no patterns or expressions; if that is the name, put it in quotes", f, f.suspect))
+			warnings = append(warnings, fmt.Sprintf("%s reads a field that is named exactly %q, since a path has no patterns and splits at each dot; put the whole name in quotes if it has such characters", f, f.suspect))
 		case f.suspect != "":
 			warnings = append(warnings, fmt.Sprintf("%s reads a header that is named exactly %q: write one plain name", f, f.suspect))
 		case filter.MatchString(f.fallback):
