@@ -33,7 +33,7 @@ func tellReader(from Reader, ended []*schedule.Item) {
 			results[i].Reason, results[i].Detail = it.Disposition.Reason, it.Disposition.Detail
 		}
 		if it.Answer != nil {
-			results[i].Status, results[i].Body = it.Answer.Status, it.Answer.Body
+			results[i].Status, results[i].Body, results[i].Truncated = it.Answer.Status, it.Answer.Body, it.Answer.Truncated
 		}
 	}
 	reader.Results(results)

@@ -116,10 +116,10 @@ func showProgress(screen *term.Screen, style term.Style, mask logging.Mask) func
 	logged := time.Now()
 	return func(p send.Progress) {
 		if screen.Live() {
-			screen.Show(mask.Text(p.Text(style, true)))
+			screen.Show(mask.Text(p.Text(style, screen.Columns())))
 		} else if time.Since(logged) >= logProgressEvery {
 			logged = time.Now()
-			screen.Print(mask.Text(p.Text(style, false)))
+			screen.Print(mask.Text(p.Text(style, 0)))
 		}
 	}
 }

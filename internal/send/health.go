@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -68,7 +69,7 @@ func (h *apiHealth) lastFailure() string {
 func (h *apiHealth) verdict(p Progress, limit time.Duration, now time.Time) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	outage := p.Route.State == stats.StateOutage
+	outage := p.inOutage()
 	if !outage && h.failures == 0 || p.Settled() != h.settledThen || h.failingSince.IsZero() {
 		h.failingSince, h.settledThen = now, p.Settled()
 		return nil
@@ -94,5 +95,21 @@ func (h *apiHealth) verdict(p Progress, limit time.Duration, now time.Time) erro
 	case unauthorised:
 		return fmt.Errorf("the API does not accept the credentials: %s", h.last.Detail)
 	}
-	return fmt.Errorf("the API has failed every call for %s: %s", term.Duration(limit), cmp.Or(h.last.Detail, p.Route.HeldBy))
+	return fmt.Errorf("the API has failed every call for %s: %s", term.Duration(limit), p.cause())
+}
+
+// inOutage reports whether the API is down for all that is left to send.
+func (p Progress) inOutage() bool {
+	lines := p.Route.LinesIn
+	return p.Route.State == stats.StateOutage || lines.Outage > 0 && lines.Sound+lines.Throttled == 0
+}
+
+// cause says how calls are failing. A failure to connect is no call, so only the worker's report has it,
+// in brackets.
+func (p Progress) cause() string {
+	heldBy := p.Route.HeldBy
+	if open, end := strings.Index(heldBy, "("), strings.LastIndex(heldBy, ")"); p.inOutage() && 0 <= open && open < end {
+		return heldBy[open+1 : end]
+	}
+	return cmp.Or(p.LastFailure, heldBy)
 }

@@ -60,9 +60,13 @@ type Progress struct {
 	Counts
 	// Total is the number of items, or -1 until an input that is not a file has ended.
 	Total int64
+	// PerSecond is how fast items are being settled, and Left how long the rest will take. Each is zero
+	// while it is unknown.
+	PerSecond float64
+	Left      time.Duration
 	// Route is the worker's own report.
 	Route stats.Route
-	// LastFailure describes the latest call that failed, unless an item has been settled since.
+	// LastFailure describes the latest call, if it failed.
 	LastFailure string
 	// Stopping is set once the job only waits for its calls in flight.
 	Stopping bool
@@ -114,6 +118,7 @@ func (j *Job) send(ctx context.Context, state *state, in *input, out *output) (P
 			LastFailure: api.lastFailure(), Stopping: running.Err() != nil,
 		}
 	}
+	var pace pace
 	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
 	for finished := source.finished; ; {
@@ -123,6 +128,7 @@ func (j *Job) send(ctx context.Context, state *state, in *input, out *output) (P
 			stop(nil)
 		case now := <-ticker.C:
 			progress := snapshot()
+			pace.estimate(&progress, now)
 			if err := cmp.Or(out.err(), api.verdict(progress, j.GiveUp, now)); err != nil {
 				stop(err)
 			}

@@ -13,24 +13,26 @@ import (
 // mostFailures is how many kinds of failure are listed.
 const mostFailures = 5
 
-// Text describes a running job for people, with a bar if it is for a terminal. Each line ends with a newline.
-func (p Progress) Text(style term.Style, withBar bool) string {
+// Text describes a running job for people. For a terminal, which has so many columns, it draws a bar; for
+// a log, columns is 0. Each line ends with a newline.
+func (p Progress) Text(style term.Style, columns int) string {
+	width := cmp.Or(columns, 200)
 	count := term.Count(p.Settled())
 	if p.Total > 0 {
 		count += " of " + term.Count(p.Total)
 	}
-	if p.Total > 0 && withBar {
+	if p.Total > 0 && columns >= 72 {
 		count = term.Bar(p.Settled(), p.Total) + " " + count
 	}
 	parts := []string{count}
 	if p.Failed > 0 {
 		parts = append(parts, style.Red(term.Count(p.Failed)+" failed"))
 	}
-	if p.Route.RateOut > 0 {
-		parts = append(parts, formatRate(p.Route.RateOut))
+	if p.PerSecond > 0 {
+		parts = append(parts, formatRate(p.PerSecond))
 	}
-	if left := p.Route.DrainSeconds; left != nil && p.Total > 0 && !p.Stopping {
-		parts = append(parts, term.Duration(time.Duration(max(*left, 1))*time.Second)+" left")
+	if p.Left > 0 && !p.Stopping && !p.inOutage() {
+		parts = append(parts, term.Duration(p.Left)+" left")
 	}
 	text := strings.Join(parts, "  ") + "\n"
 	if reason := p.reason(); reason != "" {
@@ -38,10 +40,10 @@ func (p Progress) Text(style term.Style, withBar bool) string {
 		if p.Route.State == stats.StatePacing && !p.Stopping && p.LastFailure == "" {
 			paint = style.Dim
 		}
-		text += paint(term.Short(reason, 200)) + "\n"
+		text += paint(term.Short(reason, width)) + "\n"
 	}
-	if len(p.Failures) > 0 && withBar {
-		text += style.Dim(p.Failures[0].example()) + "\n"
+	if len(p.Failures) > 0 && columns > 0 {
+		text += style.Dim(term.Short("First to fail: "+p.Failures[0].example(), width)) + "\n"
 	}
 	return text
 }
@@ -51,8 +53,10 @@ func (p Progress) reason() string {
 	switch {
 	case p.Stopping:
 		return "Stopping after " + term.Plural(p.Route.InFlight, "call") + " in flight. Ctrl-C again stops at once."
-	case p.LastFailure != "" && p.Route.State != stats.StateOutage:
-		return "The last call failed, and will be tried again: " + p.LastFailure
+	case p.inOutage():
+		return "Held, since the API is failing: " + p.cause()
+	case p.LastFailure != "":
+		return "A call failed: " + p.LastFailure
 	case p.Route.State == stats.StateStarting || p.Route.State == stats.StateStandby:
 		return "Starting."
 	case p.Route.HeldBy != "":

@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"sync"
+
+	"golang.org/x/term"
 )
 
 // Screen is output whose last lines can be drawn again. Any goroutine may use it. It keeps the first
@@ -28,6 +30,18 @@ func NewScreen(out io.Writer) *Screen {
 
 // Live reports whether Show writes anything, which it does only on a terminal.
 func (s *Screen) Live() bool { return s.live }
+
+// Columns returns the terminal's present width, or 80 if that is unknown.
+func (s *Screen) Columns() int {
+	var columns int
+	if file, ok := s.out.(*os.File); ok {
+		columns, _, _ = term.GetSize(int(file.Fd()))
+	}
+	if columns <= 0 {
+		return 80
+	}
+	return columns
+}
 
 // Show writes whole lines that the next write replaces.
 func (s *Screen) Show(text string) {
