@@ -289,7 +289,7 @@ func TestAConnectionIsUsedAgainOnlyIfItIsInStep(t *testing.T) {
 				answer := r.Call(r.Message("a", "{}"))
 				sinktest.Expect(t, answer, shaper.Delivered, "")
 				sinktest.Equal(t, "body", string(answer.Body), "ok")
-				if c.hangUp {
+				if !c.reused {
 					sinktest.Receive(t, hungUp)
 					time.Sleep(50 * time.Millisecond) // for the news to arrive
 				}
