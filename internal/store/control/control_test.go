@@ -84,7 +84,7 @@ func TestLaterFormatIsRefusedAndHoldsItsRoute(t *testing.T) {
 	t.Parallel()
 	orders, space := open(t, natstest.Start(t))
 	seen := watch(t, orders)
-	put(t, space, sms, []byte(`{"version":2,"paused":"until Monday"}`))
+	put(t, space, sms, []byte(`{"version":99,"paused":"until Monday"}`))
 	natstest.Until(t, "the running watcher to hold the route", func() bool { return seen()[sms].Paused })
 	if err := orders.Change(t.Context(), sms, pause); !errors.Is(err, store.ErrNewerFormat) {
 		t.Errorf("Change: %v", err)

@@ -87,11 +87,15 @@ func (s *Store) restore(ctx context.Context, known, stored values) (done bool) {
 	done = true
 	for owner, was := range known {
 		now := cmp.Or(stored[owner], &store.Stored{})
-		if now.Sequence >= was.Sequence || !now.Time.Before(was.Time) || bytes.Equal(now.Data, was.Data) {
+		if now.Sequence >= was.Sequence || !now.Time.Before(was.Time) {
 			continue
 		}
+		// A marker is remembered although it needs no write. A server that is stopping or starting says
+		// that the bucket is missing, and may then come back with the order that the marker lifted.
 		stored[owner] = was
-		done = s.overwrite(ctx, owner, was.Data, now.Sequence) == nil && done
+		if !bytes.Equal(now.Data, was.Data) && s.overwrite(ctx, owner, was.Data, now.Sequence) != nil {
+			done = false
+		}
 	}
 	return done
 }
