@@ -43,6 +43,8 @@ type Algorithm interface {
 	// spending lists the calls that s remembers, oldest first. Where it has only a total, each
 	// call is placed as late as it can have been.
 	spending(s *State) []entry
+	// refund does the work of Refund, for a positive cost and a state that is not fresh.
+	refund(s *State, chargedAt Instant, cost int64, now Instant)
 }
 
 // New returns the limit that c describes. Its error joins a *[FieldError] for each fault.
@@ -75,7 +77,7 @@ func (l *limit) Config() Config        { return l.config }
 func (l *limit) MaxCost() int64        { return l.maxCost }
 func (l *limit) Refill() time.Duration { return l.refill }
 
-// trivial answers Next for a cost that no state has a say in.
+// trivial answers Next for a cost of zero or above MaxCost, where the state does not matter.
 func (l *limit) trivial(now Instant, cost int64) (Instant, bool) {
 	if cost > l.maxCost {
 		return Never, true
@@ -98,6 +100,14 @@ func Spent(a Algorithm, now Instant) State {
 		a.Charge(&s, now, a.MaxCost())
 	}
 	return s
+}
+
+// Refund gives back cost, which is part of what was charged at chargedAt. A window takes it back only
+// while it still counts that charge, and a bucket only up to being full.
+func Refund(a Algorithm, s *State, chargedAt Instant, cost int64, now Instant) {
+	if cost > 0 && a.FreshAt(s) > now {
+		a.refund(s, chargedAt, min(cost, maxCount), now)
+	}
 }
 
 // Carry returns what s has spent under from, as a state of to. The calls that s remembers are

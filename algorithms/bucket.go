@@ -2,9 +2,10 @@ package algorithms
 
 import "time"
 
-// Both buckets keep one number: the exact instant at which all that was charged is paid for.
+// paid returns the one number that both buckets keep: the exact instant at which all that was charged is paid for.
 func (s *State) paid() exact { return exact{int64(s.until), s.n} }
 
+// owe records a charge at the instant at, after which the bucket is paid for at paid.
 func (s *State) owe(at Instant, paid exact) {
 	if paid.ns >= int64(Never) {
 		paid = exact{ns: int64(Never)}
@@ -24,6 +25,14 @@ func (p *pace) debt(s *State) (calls int64, rest time.Duration) {
 	return calls + remainder/p.period, time.Duration(ceilDiv(remainder%p.period, p.count))
 }
 
+func (p *pace) refund(s *State, _ Instant, cost int64, now Instant) {
+	paid := p.difference(s.paid(), p.time(cost))
+	if floor := min(now, s.until); paid.ns < int64(floor) {
+		paid = exact{ns: int64(floor)}
+	}
+	s.owe(s.last, paid)
+}
+
 const (
 	// catchUp is how far a leaky bucket's schedule may lag behind its calls. Timers fire late, and
 	// without it every late call would lower the rate.
@@ -32,8 +41,8 @@ const (
 	longestStall = 50 * time.Millisecond
 )
 
-// patience returns how late a call may be and still get credit for it.
-func (p *pace) patience() time.Duration {
+// tolerance returns how late a call may be and still get credit for it.
+func (p *pace) tolerance() time.Duration {
 	if p.interval.ns < int64(catchUp) {
 		return longestStall
 	}
@@ -45,7 +54,7 @@ func (p *pace) slot(due exact, at Instant) exact {
 	switch late := time.Duration(int64(at) - due.ns); {
 	case late <= catchUp:
 		return due
-	case late <= p.patience():
+	case late <= p.tolerance():
 		return exact{ns: int64(at) - int64(catchUp)}
 	default:
 		return exact{ns: int64(at)}
@@ -89,7 +98,7 @@ func (b *leakyBucket) FreshAt(s *State) Instant {
 	if s.unused() {
 		return 0
 	}
-	return s.until.add(b.patience() + 1)
+	return s.until.add(b.tolerance() + 1)
 }
 
 func (b *leakyBucket) spending(s *State) []entry {

@@ -14,7 +14,8 @@ func newFixedWindow(l limit, c Config) (Algorithm, error) {
 	return &clockWindow{fixedWindow{l, c.Margin}, windows}, nil
 }
 
-// fixedWindow counts the calls of one window. Those of a clock that stepped back count in it too.
+// fixedWindow counts the calls of one window. Calls dated earlier, by a clock that stepped back,
+// count in the window that is open.
 type fixedWindow struct {
 	limit
 	margin time.Duration
@@ -65,6 +66,12 @@ func (w *clockWindow) Charge(s *State, at Instant, cost int64) {
 	s.count(at, cost)
 }
 
+func (w *clockWindow) refund(s *State, chargedAt Instant, cost int64, _ Instant) {
+	if w.edgeAfter(chargedAt) == s.until {
+		s.n = max(s.n-cost, 0)
+	}
+}
+
 func (w *clockWindow) spending(s *State) []entry {
 	if s.unused() {
 		return nil
@@ -96,9 +103,19 @@ func (w *messageWindow) spending(s *State) []entry {
 	if s.unused() {
 		return nil
 	}
-	opened := s.until.add(-w.refill)
+	return []entry{{max(min(w.opened(s), s.last), 0), 1}, {s.last, s.n - 1}}
+}
+
+// opened returns the instant at which the window of s started.
+func (w *messageWindow) opened(s *State) Instant {
 	if w.months > 0 {
-		opened = addMonths(s.until.add(-w.margin), -w.months)
+		return addMonths(s.until.add(-w.margin), -w.months)
 	}
-	return []entry{{max(min(opened, s.last), 0), 1}, {s.last, s.n - 1}}
+	return s.until.add(-w.refill)
+}
+
+func (w *messageWindow) refund(s *State, chargedAt Instant, cost int64, _ Instant) {
+	if chargedAt >= w.opened(s) {
+		s.n = max(s.n-cost, 0)
+	}
 }

@@ -52,7 +52,7 @@ func (w *slidingWindow) Charge(s *State, at Instant, cost int64) {
 		s.until, s.n = at.add(w.width), 0
 	case at >= s.until && len(s.more.live())+1 < w.slots:
 		if s.more == nil {
-			s.more = &ledger{}
+			s.more = &slotLog{}
 		}
 		s.more.push(entry{s.last, s.n})
 		s.until, s.n = at.add(w.width), 0
@@ -72,4 +72,10 @@ func (w *slidingWindow) spending(s *State) []entry {
 		return nil
 	}
 	return append(slices.Collect(s.more.all), entry{s.last, s.n})
+}
+
+func (w *slidingWindow) refund(s *State, chargedAt Instant, cost int64, now Instant) {
+	if chargedAt.add(w.refill) > now && !s.more.refund(chargedAt, cost) {
+		s.n = max(s.n-cost, 0)
+	}
 }

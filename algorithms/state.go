@@ -18,7 +18,7 @@ type State struct {
 	// in the newest slot.
 	n int64
 	// more holds a sliding window's older slots, or the one entry of a warm-up.
-	more *ledger
+	more *slotLog
 }
 
 // entry is an amount at an instant.
@@ -32,7 +32,7 @@ func (s *State) unused() bool { return s.until == 0 && s.n == 0 }
 // Clone returns a copy that shares nothing with s.
 func (s State) Clone() State {
 	if live := s.more.live(); len(live) > 0 {
-		s.more = &ledger{entries: slices.Clone(live), base: s.more.base}
+		s.more = &slotLog{entries: slices.Clone(live), base: s.more.base}
 	} else {
 		s.more = nil
 	}
@@ -74,7 +74,7 @@ func DecodeState(src []byte) (s State, rest []byte, err error) {
 	previous := s.last
 	for left := read(0, maxSlots); left > 0 && err == nil; left-- {
 		if s.more == nil {
-			s.more = &ledger{}
+			s.more = &slotLog{}
 		}
 		previous = Instant(read(int64(previous), int64(Never)))
 		s.more.push(entry{previous, read(0, int64(maxPeriod))})

@@ -7,7 +7,7 @@ type bucket interface {
 	Algorithm
 	time(cost int64) exact
 	slot(due exact, at Instant) exact
-	patience() time.Duration
+	tolerance() time.Duration
 }
 
 // warmup slows a bucket while it is cold, along the curve of Guava's RateLimiter.
@@ -37,9 +37,9 @@ func (s *State) ramp() (busyUntil Instant, warmth int64) {
 
 func (s *State) setRamp(busyUntil Instant, warmth int64) {
 	if s.more == nil {
-		s.more = &ledger{}
+		s.more = &slotLog{}
 	}
-	*s.more = ledger{entries: append(s.more.entries[:0], entry{busyUntil, warmth})}
+	*s.more = slotLog{entries: append(s.more.entries[:0], entry{busyUntil, warmth})}
 }
 
 // delay returns the time that will yet be lost to warming up, from the given warmth. A call is
@@ -97,7 +97,7 @@ func (w *warmup) FreshAt(s *State) Instant {
 		return 0
 	}
 	busyUntil, warmth := s.ramp()
-	return max(w.bucket.FreshAt(s), busyUntil.add(max(time.Duration(warmth), w.patience()+1)))
+	return max(w.bucket.FreshAt(s), busyUntil.add(max(time.Duration(warmth), w.tolerance()+1)))
 }
 
 // resume sets the ramp of s as if one call, made at the instant at, had brought it to warmth.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/receiver"
 	"github.com/shaper/shaper/internal/rules"
@@ -77,9 +78,11 @@ func newPlan(r Route) (*plan, error) {
 		return nil, errors.New("neither Retry nor MaxWait can be negative")
 	}
 	p := &plan{Route: r, leases: []string{control.RouteOwner(r.ID)}}
+	for _, l := range r.Limits {
+		p.limitIDs = p.limitIDs.Append(l.Name, l.Key, l.Config)
+	}
 	limits := p.limits(nil, time.Time{})
 	for i, l := range r.Limits {
-		p.limitIDs = p.limitIDs.Append(l.Name, l.Key, l.Config)
 		if err := cmp.Or(l.check(), limits[i].Validate()); err != nil {
 			return nil, fmt.Errorf("limit %d: %w", i+1, err)
 		}
@@ -150,31 +153,37 @@ func (p *plan) limits(orders map[string]control.Orders, now time.Time) []budget.
 		if len(rates) > 0 && limits[i].Validate() != nil {
 			limits[i] = l.with(nil)
 		}
+		limits[i].ID = p.limitIDs[i]
 	}
 	return limits
 }
 
 // with returns the limit as package budget takes it, with the rates that operators have ordered.
 func (l Limit) with(rates []control.Rate) budget.Limit {
-	overrides := map[string]Override{}
-	maps.Copy(overrides, l.Overrides)
-	for _, r := range rates {
-		if r.Key == nil {
-			l.Rate = r.Rate
-			continue
-		}
-		o := overrides[string(*r.Key)]
-		o.Rate = r.Rate
-		overrides[string(*r.Key)] = o
-	}
 	out := budget.Limit{
 		Name: l.Name, Key: l.Key, Cost: l.Cost, Config: l.Config, Shared: l.Shared,
 		Overflows: l.overflow() != Wait, Drops: l.overflow() == Drop,
 	}
+	overrides, ordered := map[string]Override{}, map[string]algorithms.Rate{}
+	maps.Copy(overrides, l.Overrides)
+	for _, r := range rates {
+		if r.Key == nil {
+			out.Config.Rate, out.FileRate = r.Rate, l.Rate
+			continue
+		}
+		key := string(*r.Key)
+		overrides[key], ordered[key] = l.Overrides[key], r.Rate
+	}
 	for _, key := range slices.Sorted(maps.Keys(overrides)) {
-		c, o := l.Config, overrides[key]
-		c.Rate, c.Burst, c.Capacity = cmp.Or(o.Rate, c.Rate), cmp.Or(o.Burst, c.Burst), cmp.Or(o.Capacity, c.Capacity)
-		out.Overrides = append(out.Overrides, budget.Override{Key: []byte(key), Config: c})
+		c, file := out.Config, overrides[key]
+		c.Rate, c.Burst, c.Capacity = cmp.Or(ordered[key], file.Rate, c.Rate), cmp.Or(file.Burst, c.Burst), cmp.Or(file.Capacity, c.Capacity)
+		o := budget.Override{Key: []byte(key), Config: c}
+		if _, own := ordered[key]; own {
+			o.FileRate = cmp.Or(file.Rate, l.Rate)
+		} else if file.Rate == (algorithms.Rate{}) {
+			o.FileRate = out.FileRate
+		}
+		out.Overrides = append(out.Overrides, o)
 	}
 	return out
 }

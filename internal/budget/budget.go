@@ -1,122 +1,43 @@
 package budget
 
 import (
-	"strings"
+	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/table"
 )
 
-// Limiter is the budgets of one Limit.
-type Limiter struct {
-	*rules
-	set   *Set
-	index int // in the set
-
-	// dormant is set once the limit has left the file. What was spent is kept until it is fresh, in
-	// case the limit comes back.
-	dormant bool
-	// earlier holds replaced rules, oldest first, while messages published under them may be unread.
-	earlier []era
-	// crashed is set after a crash, while keys without a budget must start as spent.
-	crashed *era
-
-	budgets table.Table[*Budget]
-	hand    int     // where tidy goes on
-	only    *Budget // spares a limit without a key the lookup
-}
-
-// era is rules that were in force until a time.
-type era struct {
-	*rules
-	until Instant
-}
-
-// Budget is what one key has spent of a limit.
+// Budget is what one key has spent of a limit. There may be millions, so it is kept to 128 bytes.
 type Budget struct {
-	key   string
-	rule  *Rule // the one that state is in terms of
-	state algorithms.State
+	// Waiters is for the caller, to keep whoever waits for this budget.
+	Waiters interface{ Busy() bool }
+
+	key     string
+	rule    *Rule // the rule that state is in terms of
+	state   algorithms.State
+	history history
+	meter   *meter
 
 	// credit may be spent until lapse without another write: the stored record counts it as spent.
 	credit int64
 	lapse  Instant
 
-	meter *meter
-	// Waiters is for the caller, to keep whoever waits for this budget. A Budget is not forgotten
-	// while its Waiters are busy.
-	Waiters interface{ Busy() bool }
+	change  int32  // the index in Set.pending.budgets, plus one; zero if the budget is not there
+	version uint16 // the Limiter.version that rule belongs to, or awaitsRule
+	saving  bool   // the budget is in a batch that is being written
+	stored  bool
+}
 
-	change int32 // in the set's next batch
-	saving bool  // it is in a batch that is being written
-	stored bool
+// awaitsRule is the version of a budget that was restored under a rule which SetRule had given.
+const awaitsRule = 0
+
+// Spend is what a call or a message takes from one budget.
+type Spend struct {
+	Budget *Budget
+	Cost   int64
 }
 
 // Key returns the key that the budget belongs to.
 func (b *Budget) Key() string { return b.key }
-
-// adopt puts rules in force.
-func (l *Limiter) adopt(rs *rules) {
-	l.rules, rs.base.limiter = rs, l
-	for _, r := range rs.overrides {
-		r.limiter = l
-	}
-}
-
-// Len returns the number of keys that the limiter remembers.
-func (l *Limiter) Len() int { return l.budgets.Len() }
-
-// Announced reports whether the journal says that the limit is in use. Nothing may be charged before,
-// or a crash would go unnoticed.
-func (l *Limiter) Announced() bool { return l.set.announced }
-
-// Budget returns a key's budget, in terms of the rules in force.
-func (l *Limiter) Budget(key string) *Budget {
-	b := l.only
-	if b == nil {
-		if b = l.budgets.Get(key); b == nil {
-			b = l.add(key)
-		}
-	}
-	l.follow(b)
-	return b
-}
-
-func (l *Limiter) add(key string) *Budget {
-	b := &Budget{key: strings.Clone(key), rule: l.Rule(key)}
-	if l.crashed != nil {
-		b.rule = l.crashed.Rule(key)
-		b.state = b.rule.afterCrash(l.crashed.until)
-	}
-	l.budgets.Add(b)
-	if l.Key == "" {
-		l.only = b
-	}
-	return b
-}
-
-// follow carries what b has spent over to the rules in force.
-func (l *Limiter) follow(b *Budget) {
-	if b.rule.retired {
-		l.carry(b)
-	}
-}
-
-func (l *Limiter) carry(b *Budget) {
-	to := l.Rule(b.key)
-	if to.Config() != b.rule.Config() {
-		b.state = algorithms.Carry(b.rule.Algorithm, to.Algorithm, &b.state, l.since)
-		// A quick bucket that has been made smaller is at worst empty. Paying off all that the larger
-		// one let out would stall the route for many times either's period.
-		if to.Config().Kind == algorithms.TokenBucket && to.covered > 0 {
-			if empty := to.afterCrash(l.since); to.FreshAt(&empty) < to.FreshAt(&b.state) {
-				b.state = empty
-			}
-		}
-		b.credit = min(b.credit, to.block)
-	}
-	b.rule = to
-}
 
 // Rule returns the rule that the budget follows.
 func (b *Budget) Rule() *Rule { return b.rule }
@@ -124,79 +45,127 @@ func (b *Budget) Rule() *Rule { return b.rule }
 // Next returns the earliest time, from now on, at which cost may be spent.
 func (b *Budget) Next(now Instant, cost int64) Instant { return b.rule.Next(&b.state, now, cost) }
 
-// Prepay has cost written ahead with the next batch, unless a write for b is already under way.
-func (b *Budget) Prepay(cost int64) { b.rule.limiter.set.ask(b.rule.limiter, b, cost) }
+// WritesAhead reports whether cost must be in the journal before it is spent. That is so unless every
+// rule that the spending may count against is quick.
+func (b *Budget) WritesAhead(cost int64) bool {
+	return cost > b.rule.covered || cost > 0 && b.awaitedRefill() > shortRefill
+}
+
+// awaitedRefill returns how long spending must be remembered for the sake of rules that may return.
+func (b *Budget) awaitedRefill() time.Duration {
+	refill := max(b.rule.fileRefill, b.rule.limiter.awaited.Refill)
+	if f := b.former(); f != nil {
+		refill = max(refill, f.rule.Refill())
+	}
+	return refill
+}
 
 // Prepaid reports whether a crash just after charging cost would leave the charge known.
 func (b *Budget) Prepaid(now Instant, cost int64) bool {
-	return cost <= b.rule.covered || cost <= b.credit && now < b.lapse
+	return !b.WritesAhead(cost) || cost <= b.credit && now < b.lapse
 }
+
+// Prepay has cost written ahead with the next batch, unless a write for b is already under way.
+func (b *Budget) Prepay(cost int64) { b.rule.limiter.set.ask(b, cost) }
 
 // Charge spends cost, which Next and Prepaid have allowed.
 func (b *Budget) Charge(now Instant, cost int64) {
-	b.rule.Charge(&b.state, now, cost)
-	if cost <= b.rule.covered {
+	b.record(now, cost)
+	if !b.WritesAhead(cost) {
 		return
 	}
 	b.credit -= cost
 	// Topping up early keeps a steady flow from waiting on the write. It is only worth it where a
 	// block pays for several calls.
-	if block := b.rule.block; block >= 2*cost && (b.credit < block/2 || b.lapse-now < creditLife/4) {
+	if block := b.block(); block >= 2*cost && (b.credit <= block/2 || b.lapse-now < creditLife/4) {
 		b.Prepay(cost)
 	}
 }
 
-// tidy looks at up to n budgets, and forgets those that equal fresh ones.
-func (l *Limiter) tidy(now, metered Instant, n int) {
-	for n = min(n, l.budgets.Len()); n > 0; n-- {
-		if l.hand >= l.budgets.Len() {
-			l.hand = 0
-		}
-		b := l.budgets.All()[l.hand]
-		l.follow(b)
-		if b.credit > 0 && now >= b.lapse && !b.saving {
-			b.credit = 0
-			l.set.touch(l, b)
-		}
-		if b.change != 0 || b.saving || b.Waiters != nil && b.Waiters.Busy() || !b.fresh(now, metered) {
-			l.hand++
-			continue
-		}
-		l.forget(b)
+// block returns how much is written ahead at once.
+func (b *Budget) block() int64 {
+	if more := b.history.more; b.rule.covered > 0 && more != nil {
+		return more.block
 	}
-	for len(l.earlier) > 0 && l.earlier[0].until <= metered {
-		l.earlier = l.earlier[1:]
+	return b.rule.block
+}
+
+// record counts cost wherever spending is remembered.
+func (b *Budget) record(at Instant, cost int64) {
+	if b.rule.limiter.ActualCost != "" && b.startsAfresh(at) {
+		b.history.extend().refundsFrom = at
 	}
-	if l.crashed != nil && l.recovered(now) {
-		l.crashed = nil
+	b.rule.Charge(&b.state, at, cost)
+	b.history.add(at, cost, b.rule)
+	if f := b.former(); f != nil {
+		f.rule.absorb(&f.state, at, cost)
 	}
 }
 
-func (b *Budget) fresh(now, metered Instant) bool {
-	return b.credit == 0 && b.rule.FreshAt(&b.state) <= now && b.meter.fresh(metered)
+// startsAfresh reports whether a charge opens a new window, or finds a bucket that has stood full. A
+// bucket that refunds have filled a moment ago has not stood full.
+func (b *Budget) startsAfresh(at Instant) bool {
+	freshAt := b.rule.FreshAt(&b.state)
+	if freshAt <= at && !b.rule.IsWindow() {
+		freshAt += Instant(50 * time.Millisecond)
+	}
+	return freshAt <= at
 }
 
-func (l *Limiter) forget(b *Budget) {
-	l.budgets.Remove(b.key)
-	l.only = nil
-	if b.stored {
-		l.set.storedBudgets--
+// Adjust corrects a charge that was made to a key at chargedAt, for a limit with an ActualCost.
+//
+// A positive difference is owed from now on, whether or not there is room for it, and is stored with
+// the next batch. A negative difference is given back only while the charge is still counted: not to
+// a later window, not to a bucket that has been full since, and not under another rule.
+func (l *Limiter) Adjust(key string, chargedAt Instant, difference int64, now Instant) {
+	if difference == 0 || l.set.closing {
+		return
+	}
+	b := l.Budget(key)
+	if difference > 0 {
+		b.record(now, difference)
+		l.set.touch(b)
+		return
+	}
+	if more := b.history.more; more != nil && more.refundsFrom <= chargedAt {
+		algorithms.Refund(b.rule.Algorithm, &b.state, chargedAt, -difference, now)
+		b.history.refund(chargedAt, -difference)
 	}
 }
 
-// recovered reports whether what a crash may have spent is fresh again, for every key.
-func (l *Limiter) recovered(now Instant) bool {
-	fresh := func(from, to *Rule) bool {
-		s := from.afterCrash(l.crashed.until)
-		s = algorithms.Carry(from.Algorithm, to.Algorithm, &s, l.crashed.until)
-		return to.FreshAt(&s) <= now
+// expire gives up credit that has lapsed, and a former rule that is no longer awaited.
+func (b *Budget) expire(now Instant) {
+	if b.credit > 0 && now >= b.lapse && !b.saving {
+		b.credit = 0
+		b.rule.limiter.set.touch(b)
 	}
-	for _, overrides := range []map[string]*Rule{l.overrides, l.crashed.overrides} {
-		for key := range overrides {
-			if !fresh(l.crashed.Rule(key), l.Rule(key)) {
-				return false
-			}
-		}
+	if f := b.former(); f != nil && now >= f.until {
+		b.history.more.former = nil
 	}
-	return fresh(l.crashed.base, l.base)
+}
+
+// forgettable reports whether a new budget would serve as well as b. Meters have seen every message
+// up to the time metered.
+func (b *Budget) forgettable(now, metered Instant) bool {
+	l := b.rule.limiter
+	if b.credit > 0 || b.rule.FreshAt(&b.state) > now || !b.meter.fresh(metered) {
+		return false
+	}
+	if f := b.former(); f != nil && f.rule.FreshAt(&f.state) > now {
+		return false
+	}
+	if b.history.last == 0 {
+		return true
+	}
+	if l.Key == "" && !l.removed {
+		return false // a single history is cheap to keep for ever
+	}
+	keep := b.awaitedRefill()
+	if !b.rule.IsWindow() {
+		// A window that replaces the bucket counts a whole period. Keeping every key for that long would
+		// take much memory, so a key that has used under 1% of the rate goes sooner.
+		seconds := min(100*float64(b.history.since(0))/b.rule.perSecond(), b.rule.period().Seconds())
+		keep = max(keep, time.Duration(seconds*float64(time.Second)))
+	}
+	return now >= b.history.last+Instant(keep)
 }

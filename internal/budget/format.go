@@ -3,14 +3,15 @@ package budget
 import (
 	"encoding/binary"
 	"encoding/json"
-	"fmt"
+	"time"
 
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/stored"
 )
 
-// format is the version of a set's entries.
-const format = 1
+// format is the version of the entries that a set writes. Format 1 had no IDs, and its budgets had no
+// history, no former rule and no rule of their own.
+const format = 2
 
 // The first byte of an entry's key says what it is. Other keys belong to whoever shares the journal.
 const (
@@ -19,7 +20,14 @@ const (
 	// closedKey ends a journal that is exact. Without it, its writer crashed.
 	closedKey    = "c"
 	watermarkKey = "w"
-	budgetPrefix = "b" // then the limit's index and the budget's key
+	budgetPrefix = "b" // then the limiter's index and the budget's key
+)
+
+// The optional parts of a stored budget.
+const (
+	hasOwnRule = 1 << iota
+	hasFormer
+	hasMeter
 )
 
 type header struct {
@@ -30,23 +38,29 @@ type header struct {
 
 type storedLimit struct {
 	Limit
-	Dormant bool        `json:"dormant,omitempty"`
+	Removed bool        `json:"dormant,omitempty"`
+	Awaited awaited     `json:"awaited,omitzero"`
 	Earlier []storedEra `json:"earlier,omitempty"`
+	Crash   *storedEra  `json:"crash,omitempty"`
 }
 
 type storedEra struct {
 	Limit
+	From  Instant `json:"from,omitempty"`
 	Until Instant `json:"until"`
 }
 
-func (s *Set) header(now Instant) stored.Entry {
+func (s *Set) headerEntry(now Instant) stored.Entry {
 	h := header{Format: format, At: now}
-	for _, l := range s.limits {
-		sl := storedLimit{Limit: l.Limit, Dormant: l.dormant}
+	for _, l := range s.limiters {
+		limit := storedLimit{Limit: l.Limit, Removed: l.removed, Awaited: l.awaited}
 		for _, e := range l.earlier {
-			sl.Earlier = append(sl.Earlier, storedEra{e.Limit, e.until})
+			limit.Earlier = append(limit.Earlier, storedEra{Limit: e.Limit, Until: e.until})
 		}
-		h.Limits = append(h.Limits, sl)
+		if c := l.crash; c != nil {
+			limit.Crash = &storedEra{c.Limit, c.from, c.until}
+		}
+		h.Limits = append(h.Limits, limit)
 	}
 	value, _ := json.Marshal(h) // nothing in it can fail to marshal
 	return stored.Entry{Key: headerKey, Value: value}
@@ -54,139 +68,95 @@ func (s *Set) header(now Instant) stored.Entry {
 
 func (s *Set) watermarkEntry() stored.Entry {
 	w := s.watermark
-	return stored.Entry{Key: watermarkKey, Value: stored.AppendInts(nil, int64(w.sequence), int64(w.published), int64(w.shift))}
+	return stored.Entry{Key: watermarkKey, Value: stored.AppendInts(nil, int64(w.sequence), int64(w.published), w.steps)}
 }
 
-func budgetKey(c change) string {
+func budgetKey(b *Budget) string {
 	var index [binary.MaxVarintLen64]byte
-	return budgetPrefix + string(stored.AppendInts(index[:0], int64(c.limit.index))) + c.budget.key
+	return budgetPrefix + string(stored.AppendInts(index[:0], int64(b.rule.limiter.index))) + b.key
 }
 
-// appendBudget writes the state, the credit, and then the meter if there is one.
-func (s *Set) appendBudget(buf []byte, gr grant) []byte {
-	b := gr.budget
-	buf = stored.AppendInts(b.state.Append(buf), gr.credit, int64(gr.lapse))
-	if b.meter == nil || b.rule.exact == nil {
-		return buf
+// appendBudget writes the state, the credit, which optional parts there are, the history, and those
+// parts. A budget has a rule of its own if the header does not give its rule.
+func (s *Set) appendBudget(buf []byte, g grant) []byte {
+	b, l := g.budget, g.budget.rule.limiter
+	var parts int64
+	if b.rule.Config() != l.settingOf(b.key, nil).config {
+		parts |= hasOwnRule
 	}
-	m := *b.meter
-	m.follow(b.rule, s.watermark.at())
-	return stored.AppendInts(m.strict.Append(m.exact.Append(buf)), int64(m.hotUntil))
+	if b.former() != nil {
+		parts |= hasFormer
+	}
+	if b.meter != nil && b.rule.exact != nil {
+		parts |= hasMeter
+	}
+	buf = appendHistory(stored.AppendInts(b.state.Append(buf), g.credit, int64(g.lapse), parts), &b.history)
+	if parts&hasOwnRule != 0 {
+		buf = appendConfig(buf, b.rule.Config())
+	}
+	if f := b.former(); f != nil {
+		buf = stored.AppendInts(f.state.Append(appendConfig(buf, f.rule.Config())), int64(f.since), int64(f.until))
+	}
+	if parts&hasMeter != 0 {
+		m := *b.meter
+		m.follow(b.rule, s.watermark.published)
+		buf = stored.AppendInts(m.strict.Append(m.exact.Append(buf)), int64(m.floodUntil), m.steps)
+	}
+	return buf
 }
 
-func readState(f *stored.Reader) algorithms.State {
-	state, rest, err := algorithms.DecodeState(f.Rest)
-	f.Rest = rest
+// appendHistory writes the newest slot, and then each older one with its age at that time.
+func appendHistory(buf []byte, h *history) []byte {
+	buf = stored.AppendInts(buf, int64(h.last), h.cost, int64(len(h.older())))
+	for _, s := range h.older() {
+		buf = stored.AppendInts(buf, int64(h.last-s.at), s.cost)
+	}
+	return buf
+}
+
+func readHistory(r *stored.Reader) history {
+	h := history{last: Instant(r.Int()), cost: r.Int()}
+	for n := r.Int(); n > 0 && r.Err == nil; n-- {
+		more := h.extend()
+		more.slots = append(more.slots, slot{h.last - Instant(r.Int()), r.Int()})
+	}
+	for _, s := range h.older() {
+		if s.at < 0 || s.at > h.last {
+			r.Fail()
+		}
+	}
+	if h.last < 0 || h.last > algorithms.Never {
+		r.Fail()
+	}
+	return h
+}
+
+func appendConfig(buf []byte, c algorithms.Config) []byte {
+	var fromFirst int64
+	if c.FromFirstMessage {
+		fromFirst = 1
+	}
+	for _, text := range []string{string(c.Kind), c.Timezone} {
+		buf = append(stored.AppendInts(buf, int64(len(text))), text...)
+	}
+	return stored.AppendInts(buf, c.Rate.Count, int64(c.Rate.Period), int64(c.Rate.Months), c.Rate.Scale,
+		int64(c.Margin), c.Burst, c.Capacity, int64(c.Warmup), fromFirst, int64(c.Slots))
+}
+
+func readConfig(r *stored.Reader) algorithms.Config {
+	return algorithms.Config{
+		Kind: algorithms.Kind(r.Text()), Timezone: r.Text(),
+		Rate:   algorithms.Rate{Count: r.Int(), Period: time.Duration(r.Int()), Months: int(r.Int()), Scale: r.Int()},
+		Margin: time.Duration(r.Int()), Burst: r.Int(), Capacity: r.Int(), Warmup: time.Duration(r.Int()),
+		FromFirstMessage: r.Int() != 0, Slots: int(r.Int()),
+	}
+}
+
+func readState(r *stored.Reader) algorithms.State {
+	state, rest, err := algorithms.DecodeState(r.Rest)
+	r.Rest = rest
 	if err != nil {
-		f.Fail()
+		r.Fail()
 	}
 	return state
-}
-
-// restoring is what Restore has learnt of the journal as a whole.
-type restoring struct {
-	open bool
-	err  error
-}
-
-// Restore takes the journal's entries, in order, into a new Set. It reports false for an entry that
-// is not the budgets'.
-func (s *Set) Restore(e stored.Entry) bool {
-	if s.restoring.err != nil || e.Key == "" {
-		return true
-	}
-	f := stored.Reader{Rest: e.Value}
-	switch e.Key[:1] {
-	case headerKey:
-		s.restoring.open = true
-		f.Err = s.restoreHeader(e.Value)
-	case closedKey:
-		s.restoring.open = false
-	case watermarkKey:
-		s.watermark = watermark{uint64(f.Int()), Instant(f.Int()), Instant(f.Int())}
-	case budgetPrefix:
-		s.restoreBudget(e.Key[1:], &f)
-	default:
-		return false
-	}
-	s.restoring.err = f.Err
-	return true
-}
-
-func (s *Set) restoreHeader(value []byte) error {
-	var h header
-	err := json.Unmarshal(value, &h)
-	if h.Format > format {
-		return stored.ErrNewerFormat
-	}
-	if err != nil {
-		return fmt.Errorf("%w: %w", stored.ErrDamaged, err)
-	}
-	var limits []Limit
-	for _, l := range h.Limits {
-		limits = append(limits, l.Limit)
-	}
-	if err := s.setLimits(limits, h.At); err != nil {
-		return err
-	}
-	for i, sl := range h.Limits {
-		l := s.limits[i]
-		if l.dormant, l.earlier = sl.Dormant, nil; l.dormant {
-			s.active = min(s.active, i)
-		}
-		for _, e := range sl.Earlier {
-			rs, err := newRules(e.Limit, 0)
-			if err != nil {
-				return err
-			}
-			l.earlier = append(l.earlier, era{rs, e.Until})
-		}
-	}
-	return nil
-}
-
-func (s *Set) restoreBudget(key string, f *stored.Reader) {
-	name := stored.Reader{Rest: []byte(key)}
-	index := name.Int()
-	if name.Err != nil || index < 0 {
-		f.Err = stored.ErrDamaged
-		return
-	}
-	if index >= int64(len(s.limits)) {
-		// Its header has been removed from the stream, so there is no telling whose it is.
-		return
-	}
-	b := s.limits[index].Budget(key[len(key)-len(name.Rest):])
-	b.state, b.credit, b.lapse, b.meter = readState(f), f.Int(), Instant(f.Int()), nil
-	if len(f.Rest) > 0 && b.rule.exact != nil {
-		b.meter = &meter{b.rule, readState(f), readState(f), Instant(f.Int())}
-	}
-}
-
-// Resume ends restoring and puts limits in force. After a crash it assumes the worst of what is not
-// known: that credit was spent, and that limits which are not written ahead were used to the full.
-func (s *Set) Resume(limits []Limit, now Instant) error {
-	if s.restoring.err != nil {
-		return s.restoring.err
-	}
-	for _, l := range s.limits {
-		if s.restoring.open && !l.dormant {
-			l.crashed = &era{l.rules, now}
-		}
-		for _, b := range l.budgets.All() {
-			l.follow(b)
-			if b.credit > 0 {
-				b.rule.Charge(&b.state, min(b.lapse, now), b.credit)
-				b.credit = 0
-			}
-			if l.crashed == nil || b.rule.covered == 0 {
-				continue
-			}
-			if worst := b.rule.afterCrash(now); b.rule.FreshAt(&worst) >= b.rule.FreshAt(&b.state) {
-				b.state = worst
-			}
-		}
-	}
-	s.Snapshot()
-	return s.setLimits(limits, now)
 }

@@ -1,7 +1,7 @@
 package budget
 
 import (
-	"time"
+	"strings"
 
 	"github.com/shaper/shaper/algorithms"
 )
@@ -14,53 +14,78 @@ import (
 type meter struct {
 	rule          *Rule
 	exact, strict algorithms.State
-	hotUntil      Instant
+	// floodUntil is the time up to which the key counts as overflowing.
+	floodUntil Instant
+	// steps is the watermark.steps at which the meter was made.
+	steps int64
 }
 
-// watermark is the last message that a route has metered. Redeliveries up to it are not metered
-// again.
-type watermark struct {
-	sequence  uint64
-	published Instant
-	// shift is added to publish times, to undo the steps back that the server's clock has taken.
-	shift Instant
+// newMeters returns the algorithms that judge publish times for c: without the margin and, if that
+// makes a difference, with it.
+func newMeters(c algorithms.Config) (exact, strict algorithms.Algorithm, err error) {
+	withMargin := algorithms.Meter(c)
+	if c.Kind == algorithms.SlidingWindow {
+		// Rounding to the safe side would refuse a little of what keeps exactly to the rate.
+		withMargin.Slots = int(min(c.Rate.Count, 1_000_000))
+	}
+	without := withMargin
+	without.Margin = 0
+	if exact, err = algorithms.New(without); err == nil && withMargin != without {
+		strict, err = algorithms.New(withMargin)
+	}
+	return exact, strict, err
 }
 
-// at is the time up to which meters have seen every message.
-func (w watermark) at() Instant { return w.published + w.shift }
-
-// ClockShift is the sum of the steps back that publish times have taken.
-func (s *Set) ClockShift() Instant { return s.watermark.shift }
-
-// ReadPast reports whether every message that was published up to a time has been seen.
-func (s *Set) ReadPast(at Instant) bool { return s.watermark.published > at || s.quiet > at }
-
-// Observe takes each message that the source gives, and reports whether it is new. Only a new message
-// may be passed to Meter.
-func (s *Set) Observe(sequence uint64, published Instant) bool {
-	w := &s.watermark
-	if sequence <= w.sequence && published <= w.published {
-		return false
+// Meter judges the message that was last observed, by the limits that overflow. If the message is
+// too much for one of them, Meter returns that limit's rule. Otherwise it counts the message in each,
+// and returns nil.
+func (s *Set) Meter(spends []Spend) (overflowed *Rule) {
+	at := s.watermark.published
+	for _, spend := range spends {
+		b := spend.Budget
+		if b.rule.exact == nil {
+			continue // only other keys have a capacity
+		}
+		m := b.rule.limiter.meterOf(b, at)
+		s.touch(b)
+		// Where limits disagree, the message is kept.
+		if !m.admits(at, spend.Cost) && (overflowed == nil || overflowed.limiter.Drops) {
+			overflowed = b.rule
+		}
 	}
-	if back := w.published - published; back > Instant(time.Second) {
-		// The true gap is unknown. Taking it to be long can only let more in.
-		w.shift += back + Instant(time.Second)
+	for _, spend := range spends {
+		if overflowed == nil && spend.Budget.rule.exact != nil {
+			spend.Budget.meter.charge(at, spend.Cost)
+		}
 	}
-	w.sequence, w.published = sequence, published
-	return true
+	return overflowed
+}
+
+// Overflow says why a message overflowed r, and whether it is to be dropped.
+func (r *Rule) Overflow() (detail string, drop bool) {
+	if r.overflow == "" {
+		r.overflow = "published faster than " + r.String()
+	}
+	return r.overflow, r.limiter.Drops
 }
 
 // meterOf returns the meter of b, in terms of the rule that judges a message published at the given
 // time: the most generous since then, so that lowering a rate condemns no backlog.
 func (l *Limiter) meterOf(b *Budget, at Instant) *meter {
 	r := b.rule
-	for _, e := range l.earlier {
-		if old := e.Rule(b.key); at < e.until && old.exact != nil && old.moreGenerous(r) {
+	consider := func(old *Rule, until Instant) {
+		if at < until && old.exact != nil && old.moreGenerous(r) {
 			r = old
 		}
 	}
-	if b.meter == nil {
-		b.meter = &meter{rule: r}
+	for _, e := range l.earlier {
+		consider(l.ruleIn(e.rules, b.key), e.until)
+	}
+	if old := l.lowered.byKey[b.key]; old != nil {
+		consider(old.rule, old.until)
+	}
+	if steps := l.set.watermark.steps; b.meter == nil || b.meter.steps != steps {
+		b.meter = &meter{rule: r, steps: steps}
 	}
 	b.meter.follow(r, at)
 	return b.meter
@@ -68,22 +93,24 @@ func (l *Limiter) meterOf(b *Budget, at Instant) *meter {
 
 func (m *meter) follow(to *Rule, at Instant) {
 	from := m.rule
-	if m.rule = to; from == to || from.Config() == to.Config() {
+	m.rule = to
+	if from == to || from.Config() == to.Config() {
 		return
 	}
 	if from.moreGenerous(to) && !to.isQuota() {
 		// What kept to the old rate is not held against what keeps to the new.
-		*m = meter{rule: to}
+		*m = meter{rule: to, steps: m.steps}
 		return
 	}
 	m.exact = algorithms.Carry(from.exact, to.exact, &m.exact, at)
-	if m.strict = (algorithms.State{}); to.strict != nil {
+	m.strict = algorithms.State{}
+	if to.strict != nil {
 		m.strict = algorithms.Carry(to.exact, to.strict, &m.exact, at)
 	}
 }
 
 func (m *meter) fresh(at Instant) bool {
-	return m == nil || m.hotUntil <= at && m.rule.exact.FreshAt(&m.exact) <= at &&
+	return m == nil || m.steps != m.rule.limiter.set.watermark.steps || m.floodUntil <= at && m.rule.exact.FreshAt(&m.exact) <= at &&
 		(m.rule.strict == nil || m.rule.strict.FreshAt(&m.strict) <= at)
 }
 
@@ -94,10 +121,10 @@ func (m *meter) admits(at Instant, cost int64) bool {
 		return fits
 	}
 	if !fits {
-		// It stays hot until well after the written rate next has room.
-		m.hotUntil = r.exact.Next(&m.exact, at, cost) + Instant(r.Config().Rate.Period)
+		// The flood lasts until well after the written rate next has room.
+		m.floodUntil = r.exact.Next(&m.exact, at, cost) + Instant(r.Config().Rate.Period)
 	}
-	if at >= m.hotUntil {
+	if at >= m.floodUntil {
 		return true
 	}
 	if r.strict.Next(&m.strict, at, cost) <= at {
@@ -121,41 +148,53 @@ func (m *meter) charge(at Instant, cost int64) {
 	}
 }
 
-// Spend is what a call or a message takes from one budget.
-type Spend struct {
-	Budget *Budget
-	Cost   int64
+// isQuota reports whether r counts calls over a long time, as against pacing them.
+func (r *Rule) isQuota() bool { return r.IsWindow() && r.covered == 0 }
+
+// moreGenerous reports whether r admits traffic that other would not.
+func (r *Rule) moreGenerous(other *Rule) bool {
+	mine, theirs := r.perSecond(), other.perSecond()
+	return mine > theirs || mine == theirs && r.maxCost > other.maxCost
 }
 
-// Meter judges the message that was last observed, by the limits that overflow. If the message is
-// too much for one of them, Meter returns that limit's rule. Otherwise it counts the message in each,
-// and returns nil.
-func (s *Set) Meter(spends []Spend) (overflowed *Rule) {
-	at := s.watermark.at()
-	for _, spend := range spends {
-		b := spend.Budget
-		if b.rule.exact == nil {
-			continue // only other keys have a capacity
-		}
-		m := b.rule.limiter.meterOf(b, at)
-		s.touch(b.rule.limiter, b)
-		// Where limits disagree, the message is kept.
-		if !m.admits(at, spend.Cost) && (overflowed == nil || overflowed.limiter.Drops) {
-			overflowed = b.rule
-		}
-	}
-	for _, spend := range spends {
-		if overflowed == nil && spend.Budget.rule.exact != nil {
-			spend.Budget.meter.charge(at, spend.Cost)
-		}
-	}
-	return overflowed
+// lowered holds the rules that SetRule has replaced with less generous ones.
+type lowered struct {
+	byKey map[string]*keyEra
+	queue []*keyEra // oldest first
 }
 
-// Overflow says why a message overflowed r, and whether it is to be dropped.
-func (r *Rule) Overflow() (detail string, drop bool) {
-	if r.overflow == "" {
-		r.overflow = "published faster than " + r.String()
+// keyEra is a rule that one key had until a time.
+type keyEra struct {
+	key   string
+	rule  *Rule
+	until Instant
+}
+
+// noteLowered keeps the rule that a key had until now, if its backlog is better judged by that.
+func (l *Limiter) noteLowered(key string, old *Rule, now Instant) {
+	if old.exact == nil || !old.moreGenerous(l.Rule(key)) {
+		return
 	}
-	return r.overflow, r.limiter.Drops
+	if e := l.lowered.byKey[key]; e != nil && e.rule.moreGenerous(old) {
+		old = e.rule
+	}
+	if l.lowered.byKey == nil {
+		l.lowered.byKey = map[string]*keyEra{}
+	}
+	e := &keyEra{strings.Clone(key), old, now}
+	l.lowered.byKey[e.key], l.lowered.queue = e, append(l.lowered.queue, e)
+}
+
+// forgetEras drops the replaced rules under which every message has been metered.
+func (l *Limiter) forgetEras(metered Instant) {
+	for len(l.earlier) > 0 && l.earlier[0].until <= metered {
+		l.earlier = l.earlier[1:]
+	}
+	low := &l.lowered
+	for n := 0; n < tidyStep && len(low.queue) > 0 && low.queue[0].until <= metered; n++ {
+		if e := low.queue[0]; low.byKey[e.key] == e {
+			delete(low.byKey, e.key)
+		}
+		low.queue = low.queue[1:]
+	}
 }

@@ -5,126 +5,77 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
-	"github.com/shaper/shaper/internal/table"
 	"github.com/shaper/shaper/internal/template"
 )
 
 // shortRefill is the longest refill that a crash may waste whole. Slower limits are written ahead.
 const shortRefill = 10*time.Second + 250*time.Millisecond
 
-// Rule is a limit's arithmetic for one key, or for every key that has no override.
+// Rule is a limit's arithmetic at one rate. All the keys that have that rate share it.
 type Rule struct {
 	algorithms.Algorithm
 	limiter *Limiter
 	maxCost int64
 
 	// covered is the largest cost that may be charged without being written ahead: a restart after
-	// a crash assumes that this much has just been spent.
+	// a crash assumes that this much has just been spent. It is zero for a slow rule.
 	covered int64
-	// block is how much is written ahead at once.
+	// block is how much a slow rule writes ahead at once.
 	block int64
+	// fileRefill is the refill of the rule that returns when an operator's order ends, or zero.
+	fileRefill time.Duration
+	// slotBits sets the width of a slot in a key's history, which is 2^slotBits nanoseconds.
+	slotBits uint8
 
 	// exact judges publish times, and strict does so with the margin. The first is nil if the limit
 	// does not overflow, the second if the margin makes no difference.
 	exact, strict algorithms.Algorithm
-	// overflow is what Overflow returns, once it has been asked for.
+	// overflow caches the text that Overflow returns.
 	overflow string
-
-	// retired is set once other rules are in force. Budgets follow when they are next used.
-	retired bool
 }
 
-// rules is a limit as it stood for a time.
-type rules struct {
-	Limit
-	since     Instant
-	base      *Rule
-	overrides map[string]*Rule
+// setting is what a key's rule is made from.
+type setting struct {
+	config algorithms.Config
+	// fileRate is the rate that an order has replaced in config, or zero.
+	fileRate algorithms.Rate
 }
 
-func newRules(l Limit, since Instant) (*rules, error) {
-	cost, err := template.ParseNumber(l.Cost, 1)
+func newRule(limit Limit, s setting) (*Rule, error) {
+	cost, err := template.ParseNumber(limit.Cost, 1)
 	if err != nil {
 		return nil, fmt.Errorf("cost: %w", err)
 	}
-	rs := &rules{Limit: l, since: since, overrides: map[string]*Rule{}}
-	if rs.base, err = newRule(l.Config, cost, l.Overflows); err != nil {
-		return nil, err
-	}
-	for _, o := range l.Overrides {
-		if rs.overrides[table.ShortKey(string(o.Key))], err = newRule(o.Config, cost, l.Overflows); err != nil {
-			return nil, fmt.Errorf("override for %q: %w", o.Key, err)
-		}
-	}
-	return rs, nil
-}
-
-// Validate reports why the limit cannot be used.
-func (l Limit) Validate() error {
-	_, err := newRules(l, 0)
-	return err
-}
-
-func newRule(c algorithms.Config, cost template.Number, overflows bool) (*Rule, error) {
+	c := s.config
 	a, err := algorithms.New(c)
 	if err != nil {
 		return nil, err
 	}
-	r := &Rule{Algorithm: a, maxCost: a.MaxCost()}
+	r := &Rule{Algorithm: a, maxCost: a.MaxCost(), slotBits: slotBits(period(c.Rate), limit.Key != "")}
 	if c.Kind == algorithms.LeakyBucket {
-		// Its refill is that of the last message, so it depends on the cost.
+		// A leaky bucket's refill is that of the last message, so it depends on the cost.
 		interval := max(a.Refill(), 1)
 		if cost.Varies() {
 			r.covered = int64(2 * time.Second / interval)
 		} else if cost.Constant() <= int64(shortRefill/interval) {
 			r.covered = max(cost.Constant(), 1)
 		}
-	} else if r.block = r.maxCost / 100; a.Refill() <= shortRefill {
-		r.covered = r.maxCost
-	}
-	if !overflows || c.Kind == algorithms.LeakyBucket && c.Capacity == 0 {
-		return r, nil
-	}
-	strict := algorithms.Meter(c)
-	exact := strict
-	if exact.Margin = 0; c.Kind == algorithms.SlidingWindow {
-		// Rounding to the safe side would refuse a little of what keeps exactly to the rate.
-		exact.Slots = int(min(c.Rate.Count, 1_000_000))
-		strict.Slots = exact.Slots
-	}
-	if r.exact, err = algorithms.New(exact); err == nil && strict != exact {
-		r.strict, err = algorithms.New(strict)
-	}
-	return r, err
-}
-
-// Rule returns the rule of a key.
-func (rs *rules) Rule(key string) *Rule {
-	if len(rs.overrides) > 0 {
-		if r := rs.overrides[key]; r != nil {
-			return r
+	} else {
+		r.block = r.maxCost / 100
+		if a.Refill() <= shortRefill {
+			r.covered = r.maxCost
 		}
 	}
-	return rs.base
-}
-
-func (rs *rules) retire() {
-	rs.base.retired = true
-	for _, r := range rs.overrides {
-		r.retired = true
+	if s.fileRate != (algorithms.Rate{}) {
+		c.Rate = s.fileRate
+		if file, err := algorithms.New(c); err == nil {
+			r.fileRefill = file.Refill()
+		}
 	}
-}
-
-// afterCrash returns the worst that charges which were not written ahead can have left.
-func (r *Rule) afterCrash(at Instant) algorithms.State {
-	if r.covered == 0 {
-		return algorithms.State{}
+	if limit.Overflows && (c.Kind != algorithms.LeakyBucket || c.Capacity > 0) {
+		r.exact, r.strict, err = newMeters(s.config)
 	}
-	s := algorithms.Spent(r.Algorithm, at)
-	if r.Config().Kind == algorithms.LeakyBucket && r.covered > 1 {
-		r.Charge(&s, at, r.covered-1)
-	}
-	return s
+	return r, err
 }
 
 // String names the rule for an operator.
@@ -137,14 +88,31 @@ func (r *Rule) MaxCost() int64 { return r.maxCost }
 
 // IsWindow reports whether what is left unspent is lost, as against saved up in a bucket.
 func (r *Rule) IsWindow() bool {
-	return r.Config().Kind == algorithms.FixedWindow || r.Config().Kind == algorithms.SlidingWindow
+	return r.is(algorithms.FixedWindow) || r.is(algorithms.SlidingWindow)
 }
 
-// isQuota reports whether r counts calls over a long time, as against pacing them.
-func (r *Rule) isQuota() bool { return r.IsWindow() && r.covered == 0 }
+func (r *Rule) is(kind algorithms.Kind) bool { return r.Config().Kind == kind }
 
-// moreGenerous reports whether r admits traffic that other would not.
-func (r *Rule) moreGenerous(other *Rule) bool {
-	mine, theirs := r.Config().Rate.PerSecond(), other.Config().Rate.PerSecond()
-	return mine > theirs || mine == theirs && r.maxCost > other.maxCost
+func (r *Rule) perSecond() float64 { return r.Config().Rate.PerSecond() }
+
+func (r *Rule) period() time.Duration { return period(r.Config().Rate) }
+
+// period returns a rate's period, with months at their average length.
+func period(r algorithms.Rate) time.Duration {
+	if r.Months == 0 {
+		return r.Period
+	}
+	return time.Duration(float64(r.Count) / r.PerSecond() * float64(time.Second))
+}
+
+// afterCrash returns the worst state that charges which were not written ahead can have left.
+func (r *Rule) afterCrash(at Instant) algorithms.State {
+	if r.covered == 0 {
+		return algorithms.State{}
+	}
+	s := algorithms.Spent(r.Algorithm, at)
+	if r.is(algorithms.LeakyBucket) && r.covered > 1 {
+		r.Charge(&s, at, r.covered-1)
+	}
+	return s
 }

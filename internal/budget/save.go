@@ -1,10 +1,10 @@
 package budget
 
 import (
-	"slices"
 	"time"
 
 	"github.com/shaper/shaper/internal/stored"
+	"github.com/shaper/shaper/internal/table"
 )
 
 // creditLife is how long a block that was written ahead may be spent. After a crash it counts as
@@ -15,24 +15,26 @@ const creditLife = Instant(2 * time.Second)
 // changes is what a set has not yet handed out in a Batch.
 type changes struct {
 	budgets []change
-	asked   bool // a line is waiting for one of them
-	meters  bool // one of them has a meter
+	header  bool // the limits have changed
+	asked   bool // a call is waiting for credit
+	meters  bool // one of the budgets has a meter
 }
 
 type change struct {
-	limit  *Limiter
 	budget *Budget
-	// asked is the cost that a line is waiting to be able to charge, if any.
+	// asked is the cost that a call is waiting to be able to charge, if any.
 	asked int64
 }
 
-// compaction keeps a journal in proportion to what is live. A snapshot writes all of that again, in
-// steps, after which what came before is trimmed.
-type compaction struct {
+// snapshot is the progress of writing every live budget again, in steps, after which the older part
+// of the journal can go.
+type snapshot struct {
 	starting bool // the next batch begins a snapshot
 	walking  bool
-	limit    int // the next budget to write
-	budget   int
+	limiter  int // the index of the limiter that is being walked
+	// left is how many of that limiter's budgets are still to be written. They are taken from the end,
+	// so forgetting a budget, which moves the last one into its place, makes the walk miss none.
+	left int
 }
 
 // Batch is the budgets' part of one write to the journal. A Set has one out at a time.
@@ -42,56 +44,72 @@ type Batch struct {
 	// Entries go before anything else that shares the write, and Last after it.
 	Entries, Last []stored.Entry
 
-	made    Instant
-	budgets []grant
+	made      Instant
+	hasHeader bool
+	grants    []grant
 }
 
 // grant is credit that becomes usable once its batch is stored.
 type grant struct {
-	change
+	budget         *Budget
 	before, credit int64 // the budget's credit when the batch was made, and as the batch has it
 	lapse          Instant
 }
 
 // touch puts b in the next batch.
-func (s *Set) touch(l *Limiter, b *Budget) {
+func (s *Set) touch(b *Budget) {
 	if b.change == 0 {
-		s.pending.budgets = append(s.pending.budgets, change{limit: l, budget: b})
+		s.pending.budgets = append(s.pending.budgets, change{budget: b})
 		b.change = int32(len(s.pending.budgets))
 	}
 	s.pending.meters = s.pending.meters || b.meter != nil
 }
 
 // ask has credit for at least cost written ahead, unless a write for b is already under way.
-func (s *Set) ask(l *Limiter, b *Budget, cost int64) {
+func (s *Set) ask(b *Budget, cost int64) {
 	if b.saving {
 		return
 	}
-	s.touch(l, b)
+	s.touch(b)
 	c := &s.pending.budgets[b.change-1]
 	c.asked, s.pending.asked = max(c.asked, cost), true
 }
 
-// Urgent reports whether messages, or a stop, are waiting for the next Batch.
+func (s *Set) isAsked(b *Budget) bool {
+	return b.change != 0 && s.pending.budgets[b.change-1].asked > 0
+}
+
+// forget takes a budget that no longer matters out of the next batch.
+func (s *Set) forget(b *Budget) {
+	if b.stored {
+		s.storedBudgets--
+	}
+	if b.change == 0 {
+		return
+	}
+	last := s.pending.budgets[len(s.pending.budgets)-1]
+	s.pending.budgets[b.change-1], last.budget.change = last, b.change
+	s.pending.budgets, b.change = table.Shrink(s.pending.budgets), 0
+}
+
+// Urgent reports whether calls, or a stop, are waiting for the next Batch.
 func (s *Set) Urgent() bool {
-	return s.pending.asked || s.compaction.starting || s.closing && s.compaction.walking
+	return s.pending.asked || s.pending.header || s.closing && s.snapshot.walking
 }
 
 // Dirty reports whether there is anything for a Batch.
-func (s *Set) Dirty() bool {
-	return s.Urgent() || len(s.pending.budgets) > 0 || s.compaction.walking
-}
-
-// Snapshotting reports whether a snapshot is under way.
-func (s *Set) Snapshotting() bool { return s.compaction.walking }
-
-// Stored returns the number of live budgets that the journal holds.
-func (s *Set) Stored() int { return s.storedBudgets }
+func (s *Set) Dirty() bool { return s.Urgent() || len(s.pending.budgets) > 0 || s.snapshot.walking }
 
 // Snapshot has the next batches write all that is live, so that older entries can go.
 func (s *Set) Snapshot() {
-	s.compaction.starting, s.compaction.walking = true, true
+	s.snapshot.starting, s.snapshot.walking, s.pending.header = true, true, true
 }
+
+// Snapshotting reports whether a snapshot is under way.
+func (s *Set) Snapshotting() bool { return s.snapshot.walking }
+
+// Stored returns the number of live budgets that the journal holds.
+func (s *Set) Stored() int { return s.storedBudgets }
 
 // Close has the exact state written, so that the next holder wastes nothing. Nothing may be charged
 // after it. The caller writes batches until the set is no longer Dirty.
@@ -102,30 +120,32 @@ func (s *Set) Close() {
 
 // Batch returns what has changed. The caller stores it, and then calls Saved.
 func (s *Set) Batch(now Instant) *Batch {
-	batch := &Batch{StartsSnapshot: s.compaction.starting, made: now}
+	batch := &Batch{StartsSnapshot: s.snapshot.starting, made: now, hasHeader: s.pending.header}
 	if batch.StartsSnapshot {
-		s.compaction = compaction{walking: true}
-		batch.Entries = append(batch.Entries, s.header(now))
+		s.snapshot = snapshot{walking: true, limiter: -1}
 	}
-	if s.compaction.walking {
+	if s.snapshot.walking {
 		batch.EndsSnapshot = s.walk(now)
+	}
+	batch.Entries = make([]stored.Entry, 0, len(s.pending.budgets)+2)
+	if batch.hasHeader {
+		batch.Entries = append(batch.Entries, s.headerEntry(now))
 	}
 	// The watermark goes first: if only part of a batch is stored, too little is metered, not too much.
 	if s.pending.meters || batch.StartsSnapshot {
 		batch.Entries = append(batch.Entries, s.watermarkEntry())
 	}
-	buf := make([]byte, 0, 48*len(s.pending.budgets))
-	batch.budgets = make([]grant, 0, len(s.pending.budgets))
-	batch.Entries = slices.Grow(batch.Entries, len(s.pending.budgets))
+	buf := make([]byte, 0, 64*len(s.pending.budgets))
+	batch.grants = make([]grant, 0, len(s.pending.budgets))
 	for _, c := range s.pending.budgets {
-		gr := s.grant(c, now)
-		batch.budgets = append(batch.budgets, gr)
+		g := s.grant(c, now)
+		batch.grants = append(batch.grants, g)
 		start := len(buf)
-		buf = s.appendBudget(buf, gr)
-		batch.Entries = append(batch.Entries, stored.Entry{Key: budgetKey(c), Value: buf[start:len(buf):len(buf)]})
+		buf = s.appendBudget(buf, g)
+		batch.Entries = append(batch.Entries, stored.Entry{Key: budgetKey(c.budget), Value: buf[start:len(buf):len(buf)]})
 	}
-	if batch.EndsSnapshot && s.closing && !s.recovering(now) {
-		batch.Last = append(batch.Last, stored.Entry{Key: closedKey, Value: []byte{1}})
+	if batch.EndsSnapshot && s.closing {
+		batch.Last = []stored.Entry{{Key: closedKey, Value: []byte{1}}}
 	}
 	s.pending = changes{}
 	return batch
@@ -133,61 +153,61 @@ func (s *Set) Batch(now Instant) *Batch {
 
 // walk puts the snapshot's next budgets in the batch, and reports whether they are its last.
 func (s *Set) walk(now Instant) (done bool) {
-	c := &s.compaction
-	for n := 4 * tidyStep; c.limit < len(s.limits); c.limit, c.budget = c.limit+1, 0 {
-		l := s.limits[c.limit]
-		for ; c.budget < l.budgets.Len(); c.budget++ {
-			if n--; n < 0 {
-				return false
+	w := &s.snapshot
+	for range 4 * tidyStep {
+		for w.limiter < 0 || w.left == 0 || s.limiters[w.limiter].Len() == 0 {
+			w.limiter++
+			if w.limiter == len(s.limiters) {
+				w.walking = false
+				return true
 			}
-			b := l.budgets.All()[c.budget]
-			l.follow(b)
-			if s.closing {
-				b.credit = 0
-			}
-			if !b.fresh(now, s.metered()) {
-				s.touch(l, b)
-			}
+			w.left = s.limiters[w.limiter].Len()
 		}
-	}
-	c.walking = false
-	return true
-}
-
-func (s *Set) grant(c change, now Instant) grant {
-	b := c.budget
-	c.limit.follow(b)
-	if !b.stored {
-		s.storedBudgets++
-	}
-	b.change, b.saving, b.stored = 0, true, true
-	gr := grant{change: c, before: b.credit, credit: b.credit, lapse: b.lapse}
-	if c.asked > 0 && !s.closing {
-		// The old credit is spent while this is written, so the new has no less and lapses no sooner.
-		gr.credit, gr.lapse = max(c.asked, b.rule.block, b.credit), max(now+s.writeTime+creditLife, b.lapse)
-	}
-	return gr
-}
-
-// recovering reports whether an earlier crash still holds back keys that have no budget.
-func (s *Set) recovering(now Instant) bool {
-	for _, l := range s.limits {
-		if l.crashed != nil && !l.recovered(now) {
-			return true
+		l := s.limiters[w.limiter]
+		w.left = min(w.left, l.Len()) - 1
+		b := l.budgets.All()[w.left]
+		l.follow(b)
+		if s.closing {
+			b.credit = 0
+		}
+		if !b.forgettable(now, s.watermark.metered()) {
+			s.touch(b)
 		}
 	}
 	return false
 }
 
+func (s *Set) grant(c change, now Instant) grant {
+	b := c.budget
+	b.rule.limiter.follow(b)
+	if !b.stored {
+		s.storedBudgets++
+	}
+	b.change, b.saving, b.stored = 0, true, true
+	g := grant{budget: b, before: b.credit, credit: b.credit, lapse: b.lapse}
+	if c.asked == 0 || s.closing {
+		return g
+	}
+	if c.asked <= b.rule.covered {
+		// A quick rule writes ahead for the sake of a slow one that may return. A share of its small
+		// count would not keep up, so it gets a second of its rate, or less if the key is not that busy.
+		lately := 2 * b.history.since(now-Instant(time.Second))
+		b.history.extend().block = max(min(lately, int64(b.rule.perSecond())), min(lately, 2*c.asked))
+	}
+	// The old credit is spent while this is written, so the new has no less and lapses no sooner.
+	g.credit, g.lapse = max(c.asked, b.block(), b.credit), max(now+s.writeTime+creditLife, b.lapse)
+	return g
+}
+
 // Saved takes the result of storing a batch. If it may not have been stored, everything is written
 // again.
 func (s *Set) Saved(batch *Batch, ok bool, now Instant) {
-	for _, gr := range batch.budgets {
-		b := gr.budget
+	for _, g := range batch.grants {
+		b := g.budget
 		b.saving = false
 		if ok {
 			// What was spent meanwhile comes out of the new credit too.
-			b.credit, b.lapse = max(gr.credit-(gr.before-b.credit), 0), gr.lapse
+			b.credit, b.lapse = max(g.credit-(g.before-b.credit), 0), g.lapse
 		}
 	}
 	if !ok {
@@ -195,5 +215,5 @@ func (s *Set) Saved(batch *Batch, ok bool, now Instant) {
 		return
 	}
 	s.writeTime = now - batch.made
-	s.announced = s.announced || batch.StartsSnapshot && !s.compaction.starting
+	s.announced = s.announced || batch.hasHeader && !s.pending.header
 }

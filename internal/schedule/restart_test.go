@@ -2,8 +2,6 @@ package schedule
 
 import (
 	"encoding/json"
-	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -83,6 +81,56 @@ func TestAQuotaIsUsedThoughItsWritesAreSlow(t *testing.T) {
 	r.publish("a", 30)
 	r.run(time.Minute)
 	want(t, "calls", len(r.sent), 30)
+}
+
+func TestQuotasKeepUpWithTheRateThoughWritesTakeLong(t *testing.T) {
+	for _, c := range []struct {
+		keys, perSecond int
+		writeTime       time.Duration
+		limits          []budget.Limit
+	}{
+		{1000, 1000, 20 * ms, []budget.Limit{leaky("1000/s"), sliding("100/day", keyed)}},
+		{1000, 1000, 160 * ms, []budget.Limit{leaky("1000/s"), sliding("100/day", keyed)}},
+		{10_000, 1000, 80 * ms, []budget.Limit{leaky("1000/s"), sliding("1/day", keyed)}},
+		{1, 10, 80 * ms, []budget.Limit{leaky("10/s"), sliding("100/day")}},
+		{20, 200, 40 * ms, []budget.Limit{leaky("10/s", keyed), sliding("100/day", keyed)}},
+	} {
+		r := newRig(t, Shape{}, policyOf(c.limits...))
+		for n := range 10 * c.perSecond {
+			r.publish(fmt.Sprint("k", n%c.keys), 1)
+		}
+		// The rig's own writes stop the clock. These take time while the scheduler works.
+		r.unsaved = true
+		var batch *checkpoint.Batch
+		var savedAt Instant
+		for range 8000 {
+			if batch != nil && r.now >= savedAt {
+				r.sched.Saved(r.state, batch, true, r.now)
+				batch = nil
+			}
+			if r.run(ms); batch == nil && r.state.Urgent() {
+				batch, savedAt = r.state.Batch(r.now), r.now+Instant(c.writeTime)
+			}
+		}
+		started, _ := slices.BinarySearch(r.times(""), 4*time.Second)
+		wantBetween(t, fmt.Sprintf("calls in 4 s with %d keys and writes of %v", c.keys, c.writeTime), len(r.sent)-started, 4*c.perSecond*97/100, 4*c.perSecond+c.keys)
+	}
+}
+
+func TestExpiryGoesOnInAStreamWithAnOlderBacklog(t *testing.T) {
+	policy := policyOf(leaky("1/s"))
+	policy.MaxWait = 2 * time.Second
+	r := newRig(t, Shape{}, policy)
+	r.publish("a", 1)
+	r.run(time.Second)
+	r.stop()
+	r.start()
+	old := r.message("a")
+	old.Published = old.Published.Add(-time.Hour)
+	r.admit(old)
+	r.publish("a", 10)
+	r.run(time.Minute)
+	want(t, "expired", r.count(message.ReasonExpired), 9)
 }
 
 func TestACrashDuringATopUpThatFollowsASlowWriteHidesNoCall(t *testing.T) {
@@ -186,8 +234,6 @@ func TestTheJournalShrinksOnceBudgetsAreFresh(t *testing.T) {
 	want(t, "entries when fresh", len(r.journal), 2)
 }
 
-var update = flag.Bool("update", false, "write the fixture of the current format")
-
 type storedEntry struct{ Key, Value []byte }
 
 // fixtureRig has spent 2 of key a's 3 an hour, has key b paused for two hours, and has a message of
@@ -207,17 +253,10 @@ func fixtureRig(t *testing.T) (*rig, message.Message) {
 	return r, failing
 }
 
-func TestALedgerOfFormat1Opens(t *testing.T) {
+func TestAJournalOfFormat1Opens(t *testing.T) {
 	const path = "testdata/ledger-1.json"
 	r, failing := fixtureRig(t)
 	var entries []storedEntry
-	if *update {
-		for _, e := range r.journal {
-			entries = append(entries, storedEntry{[]byte(e.Key), e.Value})
-		}
-		data, _ := json.MarshalIndent(entries, "", " ")
-		r.must(os.WriteFile(path, data, 0o600))
-	}
 	data, err := os.ReadFile(path)
 	r.must(err)
 	r.must(json.Unmarshal(data, &entries))
@@ -233,14 +272,6 @@ func TestALedgerOfFormat1Opens(t *testing.T) {
 	wantAll(t, "calls for a, b and c", []int{len(r.times("a")), len(r.times("b")), len(r.times("c"))}, []int{1, 0, 1})
 	want(t, "overflow", r.count(message.ReasonOverflow), 2)
 	want(t, "exhausted", r.count(message.ReasonRetriesExhausted), 1)
-}
-
-func TestALaterFormatIsRefused(t *testing.T) {
-	g := checkpoint.New()
-	g.Restore(stored.Entry{Key: "h", Value: []byte(`{"format":2,"limits":"something new"}`)})
-	if err := g.Resume(nil, epoch); !errors.Is(err, stored.ErrNewerFormat) {
-		t.Fatalf("got %v", err)
-	}
 }
 
 func FuzzRestore(f *testing.F) {

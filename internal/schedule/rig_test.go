@@ -44,6 +44,8 @@ type rig struct {
 	writeTime time.Duration
 	// unanswered stores batches, and does not tell the scheduler.
 	unanswered bool
+	// unsaved leaves the writing of batches to the test.
+	unsaved bool
 
 	now      Instant
 	sched    *Scheduler
@@ -185,7 +187,7 @@ func (r *rig) change(edit func(*Policy)) {
 }
 
 func (r *rig) save() (saved bool) {
-	for ; r.state.Dirty(); saved = true {
+	for ; !r.unsaved && r.state.Dirty(); saved = true {
 		batch := r.state.Batch(r.now)
 		if batch.Cut {
 			r.cut = len(r.journal)

@@ -56,9 +56,8 @@ type Route struct {
 	// scopeGates hold the lines that wait for what only a group of them shares.
 	scopeGates [receiver.Scopes]gate
 	// saving holds the lines that wait for a write to the journal.
-	saving gate
-	// lately is about how many calls have started in the last moment.
-	lately int
+	saving    gate
+	lookahead lookahead
 
 	// retries counts the messages that have left their lines until their next attempt.
 	retries         int
@@ -173,7 +172,6 @@ func (r *Route) requestStorage(now Instant) {
 // the parked records that are finished. The caller runs it some 40 times a second while anything
 // happens or it reports more to do, and otherwise once a second.
 func (r *Route) Maintain(now Instant) (more bool) {
-	r.lately /= 2
 	if r.receiver.PausedUntil() <= now {
 		r.state.Values.Set(checkpoint.RoutePauseKey, "")
 	}

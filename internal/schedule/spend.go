@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"slices"
 	"time"
 
 	"github.com/shaper/shaper/internal/budget"
@@ -33,6 +34,9 @@ func (r *Route) checkLimits(l *line, now Instant) hold {
 	}
 	b, limit := r.spends[latest].Budget, r.limits[latest]
 	l.blocker = b
+	if until <= now+prepayWithin && r.writesAhead() && (r.demands[latest].perLine || r.gate.waiting.len() <= r.linesAhead(now)) {
+		l.prepay(now)
+	}
 	if r.demands[latest].perLine {
 		r.rest(l, until, now)
 		return holdLimit
@@ -64,8 +68,8 @@ func (r *Route) checkSaved(l *line, now Instant) hold {
 		if s.Budget.Prepaid(now, s.Cost) {
 			continue
 		}
-		// A crash wastes credit, so no more keys are given some than are about to use it.
-		if r.saving.waiting.len() > min(r.lately, 1024) {
+		// A crash wastes credit, so only keys that are about to use it are given any.
+		if r.saving.waiting.len() > r.linesAhead(now) {
 			return r.block(l, Never, holdSaving)
 		}
 		s.Budget.Prepay(s.Cost)
@@ -79,6 +83,19 @@ func (r *Route) checkSaved(l *line, now Instant) hold {
 		return holdSaving
 	}
 	return holdNone
+}
+
+// writesAhead reports whether r.spends needs credit.
+func (r *Route) writesAhead() bool {
+	return slices.ContainsFunc(r.spends, func(s budget.Spend) bool { return s.Budget.WritesAhead(s.Cost) })
+}
+
+// charge spends r.spends.
+func (r *Route) charge(now Instant) {
+	r.state.Budgets.Charge(r.spends, now)
+	if r.writesAhead() {
+		r.prepayNext(now)
+	}
 }
 
 // Saved takes the result of storing a batch, and wakes the lines that waited for it.

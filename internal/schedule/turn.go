@@ -89,9 +89,7 @@ func (l *line) trySend(now Instant) hold {
 		l.connect(now)
 		return holdConnecting
 	}
-	for _, s := range r.spends {
-		s.Budget.Charge(now, s.Cost)
-	}
+	r.charge(now)
 	l.depart(size, r.receiver.Start(&l.receiver, now), now)
 	return holdNone
 }
@@ -221,7 +219,6 @@ func (l *line) depart(size int, started receiver.Call, now Instant) {
 	}
 	l.resized()
 	l.unsettled += int32(size)
-	r.lately++
 	r.s.work.Calls = append(r.s.work.Calls, call)
 	if l.split() && int(l.front.len) <= max(r.parked.quantum()/2, r.policy.BatchSize-1) {
 		r.parked.wantLoad(l, now)

@@ -7,7 +7,7 @@ import (
 	"github.com/shaper/shaper/algorithms"
 )
 
-// LimitIDs identifies the limits of one route in an operator's orders.
+// LimitIDs identifies the limits of one route to their budgets, and in an operator's orders.
 type LimitIDs []string
 
 // Append adds the ID of the route's next limit: its name or, failing that, its algorithm, key and
