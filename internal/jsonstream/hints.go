@@ -13,6 +13,7 @@ var formats = []struct {
 	{regexp.MustCompile(`^\x1f`), "It looks like gzip. Unpack it with: gunzip -c FILE"},
 	{regexp.MustCompile(`^PK\x03\x04`), "It looks like a spreadsheet or a zip file. Save it as CSV, and convert that with: mlr --icsv --ojsonl -S cat FILE.csv"},
 	{regexp.MustCompile(`^.?\x00`), "It looks like UTF-16 with no byte order mark. Save it as UTF-8."},
+	{regexp.MustCompile("^```"), "Remove the Markdown fence."},
 	{regexp.MustCompile(`^,`), "Take out the commas between the values, or put [ and ] around them all."},
 	{regexp.MustCompile(`^(#|//)`), "JSON has no comments."},
 	{regexp.MustCompile(`^[{\[]\s*'`), `JSON has "double quotes". In Python, write each value with json.dumps.`},
