@@ -10,12 +10,14 @@ import (
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/trend"
 	"github.com/shaper/shaper/stats"
 )
 
 // monitor works out what a route is doing, for the status and the log. The engine's mutex guards it.
 type monitor struct {
 	runner *runner
+	trend  *trend.Recorder
 	// sent counts the messages that have been put in calls.
 	sent    uint64
 	samples [4]sample // one a second, newest first
@@ -34,9 +36,14 @@ type sample struct {
 // sampleLocked is called once a second.
 func (m *monitor) sampleLocked(source SourceState, now schedule.Instant) {
 	m.countLostLocked(source)
+	if m.samples[0].at == 0 {
+		m.trend.Restart()
+	}
 	copy(m.samples[1:], m.samples[:])
 	m.samples[0] = sample{now, m.runner.totals.Received + uint64(source.Pending), m.sent}
-	m.logStateLocked(source, now)
+	report := m.runner.route.Report(now)
+	m.trend.Observe(time.Unix(0, int64(now)), m.samples[0].in, m.sent, report.Backlog+source.Pending)
+	m.logStateLocked(report, source, now)
 }
 
 // countLostLocked adds to the totals the messages that the source has lost since the last count.
@@ -111,9 +118,9 @@ func (m *monitor) stateLocked(report schedule.Report, source SourceState) (stats
 }
 
 // logStateLocked logs each trouble once, and its end once that has lasted.
-func (m *monitor) logStateLocked(source SourceState, now schedule.Instant) {
+func (m *monitor) logStateLocked(report schedule.Report, source SourceState, now schedule.Instant) {
 	r := m.runner
-	state, why := m.stateLocked(r.route.Report(now), source)
+	state, why := m.stateLocked(report, source)
 	switch state {
 	case stats.StateThrottled, stats.StateOutage, stats.StatePaused, stats.StateBlocked:
 		if state != m.loggedState {
@@ -135,7 +142,7 @@ func (m *monitor) reportLocked(s *stats.Route, now schedule.Instant) {
 	m.countLostLocked(source)
 	s.State, s.HeldBy = m.stateLocked(report, source)
 	s.RateIn, s.RateOut = m.rates()
-	s.Backlog, s.Parked = report.Backlog+source.Pending, report.Parked
+	s.Backlog, s.Parked, s.Unread = report.Backlog+source.Pending, report.Parked, source.Pending
 	s.InFlight, s.Lines, s.OldestWaitSeconds = report.InFlight, report.Lines, report.Oldest.Seconds()
 	in := report.LinesIn
 	s.LinesIn = stats.LineStates{
@@ -143,7 +150,7 @@ func (m *monitor) reportLocked(s *stats.Route, now schedule.Instant) {
 		Outage: in[schedule.LineDown], Blocked: in[schedule.LineBlocked],
 	}
 	for _, l := range report.Busiest {
-		s.BusiestKeys = append(s.BusiestKeys, stats.Key(l))
+		s.BusiestKeys = append(s.BusiestKeys, stats.Key{Key: l.Key, Waiting: l.Waiting, HeldBy: l.HeldBy})
 	}
 	for i, l := range r.policy.Limits {
 		s.Limits = append(s.Limits, stats.Limit{

@@ -108,6 +108,7 @@ func newRunner(w *Worker, m *managedRoute, p *plan) *runner {
 	}
 	r.core.plan, r.reader = p, r.core.reader
 	r.orders.runner, r.parker.runner, r.settler.runner, r.monitor.runner = r, r, r, r
+	r.monitor.trend = &m.trend
 	r.running, r.stopRunning = context.WithCancel(context.Background())
 	r.calls, r.abortCalls = context.WithCancel(w.outOfTime)
 	r.writes, r.abortWrites = context.WithCancel(context.Background())

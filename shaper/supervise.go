@@ -11,6 +11,7 @@ import (
 
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/lease"
+	"github.com/shaper/shaper/internal/trend"
 	"github.com/shaper/shaper/stats"
 )
 
@@ -18,6 +19,8 @@ import (
 type managedRoute struct {
 	totals stats.Totals // guarded by the engine's mutex instead
 	runner *runner      // nil while the route does not run here
+	// trend is the last hour of the route's runs on this worker. The engine's mutex guards it.
+	trend trend.Recorder
 
 	// core is set while a core source is subscribed to and the route does not run: before a takeover, and
 	// through a restart. coreBusy says that a goroutine is opening or parking one.

@@ -25,6 +25,7 @@ import (
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/timer"
+	"github.com/shaper/shaper/internal/trend"
 	"github.com/shaper/shaper/stats"
 )
 
@@ -36,6 +37,7 @@ type Worker struct {
 	log  *zap.Logger // never blocks, so it may be used under a lock
 	// stalledSeconds is how long the watchdog has waited for the worker's locks.
 	stalledSeconds atomic.Int32
+	configRefused  atomic.Bool
 	// stuck ends when the watchdog gives the worker up.
 	stuck     context.Context
 	markStuck context.CancelFunc
@@ -233,6 +235,9 @@ func (w *Worker) Reload(ctx context.Context, cfg Config) error {
 	return nil
 }
 
+// SetConfigRefused has Status say whether the program has a newer configuration that it could not use.
+func (w *Worker) SetConfigRefused(refused bool) { w.configRefused.Store(refused) }
+
 // units groups the routes that share a limit, since they must run on one worker.
 func units(plans []*plan) []lease.Unit {
 	var all []lease.Unit
@@ -305,7 +310,7 @@ func (w *Worker) Status() stats.Worker {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	status := stats.Worker{Worker: w.name, Routes: make([]stats.Route, len(w.plans))}
+	status := stats.Worker{Worker: w.name, ConfigRefused: w.configRefused.Load(), Routes: make([]stats.Route, len(w.plans))}
 	if err := w.readyLocked(); err != nil {
 		status.Problem = err.Error()
 	}
@@ -334,7 +339,26 @@ func (w *Worker) Status() stats.Worker {
 	return status
 }
 
+// Trend returns the last hour of a route's figures, for the stretches in which this worker ran the route.
+func (w *Worker) Trend(routeID string) stats.Trend {
+	t := stats.Trend{Worker: w.name}
+	if w.Healthy() != nil {
+		return t
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if m := w.routes[routeID]; m != nil {
+		w.engine.do(func(now schedule.Instant) { t.Points = m.trend.Points(time.Unix(0, int64(now))) })
+	}
+	return t
+}
+
 func (w *Worker) answerStatus(m *nats.Msg) {
+	if routeID := m.Header.Get(trend.RequestHeader); routeID != "" {
+		reply, _ := json.Marshal(w.Trend(routeID)) // nothing in it can fail to marshal
+		_ = m.Respond(reply)                       // the dashboard shows a gap if a worker does not answer
+		return
+	}
 	status := w.Status()
 	reply, _ := json.Marshal(status) // nothing in it can fail to marshal
 	if len(reply) > int(w.nc.MaxPayload()) {

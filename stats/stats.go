@@ -1,5 +1,8 @@
 // Package stats declares what a worker reports about itself and its routes. Start at [Worker], which
 // shaper.Worker.Status returns. The status command, the metrics and the dashboard are all made from it.
+//
+// A report holds no message body, header or secret. A figure that a worker may be unable to work out is
+// a pointer, which is then nil.
 package stats
 
 import (
@@ -10,8 +13,10 @@ import (
 // Worker is one worker's report. It holds no message body and no secret.
 type Worker struct {
 	Worker string `json:"worker"`
-	// Problem is why the worker is not ready. It is empty when it is.
+	// Problem is why the worker is not ready. It is empty while the worker is ready.
 	Problem string `json:"problem,omitempty"`
+	// ConfigRefused is set while the worker runs an earlier configuration, because the latest was refused.
+	ConfigRefused bool `json:"config_refused,omitempty"`
 	// Routes has every route of the worker's Config, also those that run elsewhere.
 	Routes []Route `json:"routes"`
 }
@@ -62,14 +67,27 @@ type Route struct {
 	Parked   int64 `json:"parked"`
 	InFlight int   `json:"in_flight"`
 	Lines    int   `json:"lines"`
+	// Unread is the part of Backlog that is still only in the source, and so is not yet counted by key.
+	Unread int64 `json:"unread"`
+	// Held is the part of Backlog that waits in lines with trouble of their own, or for its hours.
+	Held int64 `json:"held"`
+	// HungCalls counts the calls in flight that have gone unanswered for far longer than is usual, and
+	// LongestCallSeconds is the age of the oldest call in flight.
+	HungCalls          int     `json:"hung_calls"`
+	LongestCallSeconds float64 `json:"longest_call_seconds"`
 	// LinesIn splits Lines by what holds each one back, apart from what holds back the whole route.
 	LinesIn LineStates `json:"lines_in"`
 	// OldestWaitSeconds is the age of the oldest message that waits.
 	OldestWaitSeconds float64 `json:"oldest_wait_seconds"`
+	// OldestUnheldWaitSeconds is like OldestWaitSeconds, but leaves out the time for which a line was Held.
+	OldestUnheldWaitSeconds float64 `json:"oldest_unheld_wait_seconds"`
 	// DrainSeconds estimates when the backlog will be gone, if nothing more is published. It is nil
 	// when there is no telling.
 	DrainSeconds *float64 `json:"drain_seconds"`
-	BusiestKeys  []Key    `json:"busiest_keys"`
+	// BusiestKeys has a few of the lines that are in trouble, and then a few of the longest other lines.
+	BusiestKeys []Key `json:"busiest_keys"`
+	// TroubledKeys counts the lines that have a Key.Trouble, whether or not BusiestKeys lists them.
+	TroubledKeys int `json:"troubled_keys"`
 
 	Totals Totals `json:"totals"`
 }
@@ -105,6 +123,9 @@ type Key struct {
 	Key     string `json:"key"`
 	Waiting int64  `json:"waiting"`
 	HeldBy  string `json:"held_by,omitempty"`
+	// Trouble says in one word what is wrong with the line itself, such as "failing", "hanging", "throttled",
+	// "outage" or "paused". It is empty for a line that only waits for a limit or for its turn.
+	Trouble string `json:"trouble,omitempty"`
 }
 
 // Totals counts what this worker has done for a route since it started.

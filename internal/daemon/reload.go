@@ -79,6 +79,9 @@ func (d *Daemon) setRefused(refused bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.refused = refused
+	if d.worker != nil {
+		d.worker.SetConfigRefused(refused)
+	}
 }
 
 func (d *Daemon) reload(ctx context.Context) error {
@@ -102,8 +105,9 @@ func (d *Daemon) reload(ctx context.Context) error {
 		}
 	}
 	d.mu.Lock()
-	d.file, d.refused = file, false
+	d.file = file
 	d.mu.Unlock()
+	d.setRefused(false)
 
 	d.log.SetLevel(file.Log.Level)
 	d.logWarnings(file)
