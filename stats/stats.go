@@ -89,7 +89,21 @@ type Route struct {
 	// TroubledKeys counts the lines that have a Key.Trouble, whether or not BusiestKeys lists them.
 	TroubledKeys int `json:"troubled_keys"`
 
+	// Callers is nil unless the route has an HTTP source. It is set in every State.
+	Callers *Callers `json:"callers,omitempty"`
+
 	Totals Totals `json:"totals"`
+}
+
+// Callers describes the requests that came to one worker's listener.
+type Callers struct {
+	Listen string `json:"listen"`
+	// Waiting counts the requests whose calls have not started.
+	Waiting int `json:"waiting"`
+	// Refused counts the requests that the worker has answered itself since it started, with no call made.
+	Refused uint64 `json:"refused"`
+	// RefusedBy splits Refused by Shaper-Reason.
+	RefusedBy map[string]uint64 `json:"refused_by"`
 }
 
 // LineStates counts a route's lines by their state.
