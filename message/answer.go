@@ -26,6 +26,15 @@ type Answer struct {
 	WholeRoute bool
 	// Quota is what the receiver announced, on any outcome.
 	Quota Quota
+	// Costs is what the call really spent. A Sender may leave it out: the worker then reads it from Body.
+	Costs []Cost
+}
+
+// Cost is the value that an answer gives to a limit's actual cost.
+type Cost struct {
+	// Template is the actual cost as the limit has it, such as "{answer.usage.total_tokens}".
+	Template string
+	Value    int64
 }
 
 // Quota is a receiver's own count of the calls that it will still take. The zero Quota is none.

@@ -1,9 +1,12 @@
 package shaper
 
 import (
+	"bytes"
+	"io"
 	"time"
 
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/message"
 )
 
 // callState is the worker's own part of a Call.
@@ -21,6 +24,20 @@ type callState struct {
 // answers Unsent if not, so that a worker that was frozen sends nothing after its lease has ended.
 func (c *Call) Allowed() bool {
 	return c.runner == nil || !c.runner.handedOver.Load() && c.runner.engine.allowed()
+}
+
+// ReadCosts returns the Costs for the call's Answer, from the whole body that the receiver sent. A
+// Sender needs it only if Answer.Body is truncated. It reads nothing unless a limit has an ActualCost,
+// and returns nil if the body breaks off.
+func (c *Call) ReadCosts(body io.Reader) []message.Cost {
+	reader := c.call.NewAnswerReader()
+	if reader == nil {
+		return nil
+	}
+	if _, err := io.Copy(reader, body); err != nil {
+		return nil
+	}
+	return reader.Costs()
 }
 
 // sendLocked hands calls to their sinks, with one Send for the neighbouring calls of a route.
@@ -61,9 +78,14 @@ func (r *runner) newCallLocked(call schedule.Call) *Call {
 	return c
 }
 
-// answered is the done function of every Sender. It only queues the calls, since a Sender may call it
+// answered is the done function of every Sender. It only reads their costs and queues the calls, since a Sender may call it
 // from Send, or from a goroutine that must not wait for the engine's mutex.
 func (e *engine) answered(calls ...*Call) {
+	for _, c := range calls {
+		if a := &c.Answer; c.call.HasEstimates() && a.Costs == nil && !a.Truncated && (a.Status != 0 || len(a.Body) > 0) {
+			a.Costs = c.ReadCosts(bytes.NewReader(a.Body))
+		}
+	}
 	e.answersMu.Lock()
 	first := len(e.answers) == 0
 	e.answers = append(e.answers, calls...)

@@ -161,7 +161,7 @@ func (p *plan) limits(orders map[string]control.Orders, now time.Time) []budget.
 // with returns the limit as package budget takes it, with the rates that operators have ordered.
 func (l Limit) with(rates []control.Rate) budget.Limit {
 	out := budget.Limit{
-		Name: l.Name, Key: l.Key, Cost: l.Cost, Config: l.Config, Shared: l.Shared,
+		Name: l.Name, Key: l.Key, Cost: l.Cost, ActualCost: l.ActualCost, Config: l.Config, Shared: l.Shared,
 		Overflows: l.overflow() != Wait, Drops: l.overflow() == Drop,
 	}
 	overrides, ordered := map[string]Override{}, map[string]algorithms.Rate{}

@@ -70,7 +70,7 @@ type Route struct {
 	Results string
 }
 
-// Limit is one rule that all of a route's calls keep. Key and Cost are templates.
+// Limit is one rule that all of a route's calls keep. Key, Cost and ActualCost are templates.
 type Limit struct {
 	algorithms.Config
 
@@ -81,8 +81,10 @@ type Limit struct {
 	Shared bool
 	// Key gives each of its values a budget of its own.
 	Key string
-	// Cost is what a message spends: a number or a template. The default is 1 for each call.
+	// Cost is what a message spends: a number, a template or a sum. The default is 1 for each call.
 	Cost string
+	// ActualCost corrects a call's charge from the body of its answer, as in "{answer.usage.total_tokens}".
+	ActualCost string
 	// Overflow is what becomes of messages published faster than the limit. The default is
 	// DeadLetter for a leaky bucket with a Capacity, and otherwise Wait.
 	Overflow Overflow

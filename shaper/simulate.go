@@ -37,7 +37,8 @@ var errHorizon = errors.New("the limits would keep some of this traffic waiting 
 // traffic gives each message with the index of its route, in order of Published and then Sequence.
 // ended is told of every message once, in order of time.
 //
-// Every call succeeds after callTime. No source is opened. Each sink is opened with no connection,
+// Every call succeeds after callTime, with an empty answer, so an ActualCost has only its defaults.
+// No source is opened. Each sink is opened with no connection,
 // to learn its Traits and to Check messages, and is sent nothing.
 func Simulate(ctx context.Context, routes []Route, callTime time.Duration, traffic iter.Seq2[int, *Message], ended func(Ending)) error {
 	plans, err := newPlans(routes)
@@ -161,7 +162,11 @@ func (s *simulation) runBefore(ctx context.Context, until schedule.Instant) erro
 			return nil
 		}
 		for s.now = next; s.nextAnswer() <= s.now; s.answered++ {
-			s.inFlight[s.answered].Done(&Answer{Outcome: Delivered}, s.now)
+			call, answer := &s.inFlight[s.answered], Answer{Outcome: Delivered}
+			if empty := call.NewAnswerReader(); empty != nil {
+				answer.Costs = empty.Costs()
+			}
+			call.Done(&answer, s.now)
 		}
 		if 2*s.answered >= len(s.inFlight) {
 			s.inFlight, s.answered = append(s.inFlight[:0], s.inFlight[s.answered:]...), 0

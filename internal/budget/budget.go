@@ -118,7 +118,7 @@ func (b *Budget) startsAfresh(at Instant) bool {
 // the next batch. A negative difference is given back only while the charge is still counted: not to
 // a later window, not to a bucket that has been full since, and not under another rule.
 func (l *Limiter) Adjust(key string, chargedAt Instant, difference int64, now Instant) {
-	if difference == 0 || l.set.closing {
+	if difference == 0 || l.removed || l.set.closing {
 		return
 	}
 	b := l.Budget(key)

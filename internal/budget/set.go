@@ -106,6 +106,7 @@ func (s *Set) replaceLimits(limits []Limit, now Instant) error {
 		if !l.removed {
 			l.await(l.base, now)
 		}
+		l.removed = true
 		if l.Len() > 0 || l.crash != nil || l.awaited.Until > now {
 			next = append(next, l)
 		}

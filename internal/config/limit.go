@@ -69,6 +69,12 @@ func (d *decoder) limit(t *limitTable, toHTTP bool, onlyWait string) shaper.Limi
 	if t.Cost.state != unknown {
 		limit.Cost = t.Cost.v
 	}
+	if t.ActualCost.usable() {
+		limit.ActualCost = t.ActualCost.v
+		if !toHTTP {
+			d.warn(&t.ActualCost, "only an http sink has answers to read, so the charge will always stand")
+		}
+	}
 	if toHTTP && !t.Margin.written() {
 		limit.Margin = algorithms.AutoMargin
 	}

@@ -103,6 +103,10 @@ var mistakes = []change{
 
 	// Limits.
 	{"10/s", "10/month", `7: rate: .*fixed_window`},
+	{"burst = 5", "burst = 5\ncost = '2*3'", `9: cost: 6 can never leave`},
+	{"burst = 5", "burst = 5\ncost = '{size} - 1'", `9: cost: .*each term is a number`},
+	{"burst = 5", "burst = 5\ncost = '{answer.n}'", `9: cost: .*only actual_cost`},
+	{"burst = 5", "burst = 5\nactual_cost = '{json.n}'", `9: actual_cost: .*the answer's body`},
 	{"burst = 5", "burst = 5\ncost = 6", `9: cost: 6 can never leave`},
 	{bucket, "algorithm = 'fixed_window'\nrate = '1/day'\ntimezone = 'Berlin'", `8: timezone: "Berlin"`},
 	{bucket, "algorithm = 'fixed_window'\nrate = '1/s'\nmargin = '1s'", `8: margin: .*half`},

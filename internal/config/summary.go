@@ -118,6 +118,7 @@ func (t *limitTable) summary(shared bool) LimitSummary {
 	s.Allows += when(t.Warmup.d > 0 || t.Warmup.state == unknown, ", after warming up for %s", &t.Warmup) +
 		when(t.Margin.d > 0 || t.Margin.state == unknown, ", with a margin of %s", &t.Margin) +
 		when(t.Cost.written(), "; a message costs %s", &t.Cost) +
+		when(t.ActualCost.written(), ", corrected to %s", &t.ActualCost) +
 		"; the excess " + describePolicy(&t.Overflow)
 	for _, o := range t.Overrides.items {
 		s.Overrides = append(s.Overrides, fmt.Sprintf("%q gets %s", &o.Key, cmp.Or(when(o.Rate.written(), "%s", o.Rate.inWords()), t.Rate.inWords()))+

@@ -97,20 +97,21 @@ type sourceTable struct {
 
 type limitTable struct {
 	position
-	Algorithm enum                `toml:"algorithm" is:"required selector" words:"leaky_bucket token_bucket fixed_window sliding_window" doc:"How calls are spread over time."`
-	Name      text                `toml:"name" form:"name" doc:"What commands and status call the limit."`
-	Rate      rate                `toml:"rate" is:"required" doc:"A count and a period, such as 100/s, 20/10s or 10,000/day."`
-	Key       templateValue       `toml:"key" doc:"A template. Each of its values has a budget of its own."`
-	Cost      numberOrTemplate    `toml:"cost" min:"1" doc:"What a message spends: a number or a template. The default is 1 for each call."`
-	Overflow  enum                `toml:"overflow" words:"wait drop dead_letter" doc:"What becomes of messages published faster than the limit. The default is wait, or dead_letter with a capacity."`
-	Margin    duration            `toml:"margin" min:"0" doc:"Room for network jitter. For an http sink the default is 1% of the period, at most 250ms; otherwise 0."`
-	Capacity  wholeNumber         `toml:"capacity" for:"leaky_bucket" min:"1" doc:"How many the bucket holds. Without it, it never overflows."`
-	Burst     wholeNumber         `toml:"burst" for:"token_bucket" is:"required" min:"1" doc:"How many may leave at once."`
-	Warmup    duration            `toml:"warmup" for:"leaky_bucket token_bucket" min:"0" doc:"The time over which the rate climbs from a third to full."`
-	Align     enum                `toml:"align" for:"fixed_window" words:"clock first_message" default:"clock" doc:"What starts a window."`
-	Timezone  text                `toml:"timezone" for:"fixed_window" doc:"The IANA zone of the clock, such as Europe/Berlin. The default is UTC."`
-	Slots     wholeNumber         `toml:"slots" for:"sliding_window" min:"1" max:"1000000" doc:"The most instants that the window remembers. The default is 1000."`
-	Overrides list[overrideTable] `toml:"override" doc:"Another rate, burst or capacity for one value of the key."`
+	Algorithm  enum                `toml:"algorithm" is:"required selector" words:"leaky_bucket token_bucket fixed_window sliding_window" doc:"How calls are spread over time."`
+	Name       text                `toml:"name" form:"name" doc:"What commands and status call the limit."`
+	Rate       rate                `toml:"rate" is:"required" doc:"A count and a period, such as 100/s, 20/10s or 10,000/day."`
+	Key        templateValue       `toml:"key" doc:"A template. Each of its values has a budget of its own."`
+	Cost       numberOrTemplate    `toml:"cost" min:"1" doc:"What a message spends: a number, a template, or a sum such as {size}/4 + {json.max_tokens|1000}. The default is 1 for each call."`
+	ActualCost actualCost          `toml:"actual_cost" doc:"What the call really spent, from the body of its answer, such as {answer.usage.total_tokens}. It corrects the charge."`
+	Overflow   enum                `toml:"overflow" words:"wait drop dead_letter" doc:"What becomes of messages published faster than the limit. The default is wait, or dead_letter with a capacity."`
+	Margin     duration            `toml:"margin" min:"0" doc:"Room for network jitter. For an http sink the default is 1% of the period, at most 250ms; otherwise 0."`
+	Capacity   wholeNumber         `toml:"capacity" for:"leaky_bucket" min:"1" doc:"How many the bucket holds. Without it, it never overflows."`
+	Burst      wholeNumber         `toml:"burst" for:"token_bucket" is:"required" min:"1" doc:"How many may leave at once."`
+	Warmup     duration            `toml:"warmup" for:"leaky_bucket token_bucket" min:"0" doc:"The time over which the rate climbs from a third to full."`
+	Align      enum                `toml:"align" for:"fixed_window" words:"clock first_message" default:"clock" doc:"What starts a window."`
+	Timezone   text                `toml:"timezone" for:"fixed_window" doc:"The IANA zone of the clock, such as Europe/Berlin. The default is UTC."`
+	Slots      wholeNumber         `toml:"slots" for:"sliding_window" min:"1" max:"1000000" doc:"The most instants that the window remembers. The default is 1000."`
+	Overrides  list[overrideTable] `toml:"override" doc:"Another rate, burst or capacity for one value of the key."`
 }
 
 type overrideTable struct {

@@ -55,7 +55,7 @@ func (p *templateValue) constant() bool {
 	return constant
 }
 
-// numberOrTemplate is a whole number, or a template that gives one.
+// numberOrTemplate is a whole number, or a template or a sum that gives one.
 type numberOrTemplate struct {
 	templateValue
 	// n is the number, if it is not a template's to give.
@@ -68,14 +68,36 @@ func (a *numberOrTemplate) read(d *decoder, n *node, k keySpec) (err error) {
 	} else if n.kind != unstable.String {
 		return fmt.Errorf("must be a whole number or a template, not %s", n.example())
 	}
-	if err = a.templateValue.read(d, n, k); err != nil || !a.constant() {
+	if strings.Contains(n.text, "{answer.") {
+		_, err = template.ParseNumber(n.text, 0)
 		return err
+	}
+	if err = a.templateValue.read(d, n, k); err != nil || !a.usable() {
+		return err
+	}
+	if !a.constant() || strings.ContainsAny(strings.TrimPrefix(a.v, "+"), "+*/(") {
+		number, err := template.ParseNumber(a.v, 0)
+		if err != nil || number.Varies() {
+			return err
+		}
+		a.v = strconv.FormatInt(number.Constant(), 10)
 	}
 	a.n, err = parseWhole(a.v, k)
 	if err != nil && strings.ContainsFunc(a.v, unicode.IsLetter) {
 		return fmt.Errorf("%.80q is neither a whole number nor a template such as {header.Name}", a.v)
 	}
 	a.v = strconv.FormatInt(a.n, 10)
+	return err
+}
+
+// actualCost is a sum of fields of the answer.
+type actualCost struct{ text }
+
+func (a *actualCost) read(d *decoder, n *node, k keySpec) error {
+	if err := a.expand(d, n, k, true); err != nil || !a.usable() {
+		return err
+	}
+	_, err := template.ParseActualCost(a.v)
 	return err
 }
 

@@ -14,6 +14,7 @@ import (
 func (c *Call) Done(a *message.Answer, now Instant) {
 	l := c.First.line
 	r := l.route
+	c.correct(a.Costs, now)
 	items, partial := c.split(a)
 	switch a.Outcome {
 	case message.Delivered, message.Dropped, message.Rejected, message.Unusable:

@@ -28,8 +28,9 @@ type demand struct {
 	slot              int                // in Item.needs, or -1 if the need is the same for every message
 	key               *template.Template // nil for one budget
 	cost              template.Number
-	perCall           bool // no cost was given, so a batch costs 1
-	perLine           bool // each budget belongs to exactly one line
+	actual            *template.ActualCost // nil if the charge always stands
+	perCall           bool                 // no cost was given, so a batch costs 1
+	perLine           bool                 // each budget belongs to exactly one line
 }
 
 // NewClassifier parses a route's templates.
@@ -68,6 +69,12 @@ func (c *Classifier) demandOf(l budget.Limit) (d demand, known bool, err error) 
 	}
 	if d.cost.Constant() < 0 {
 		return d, false, fmt.Errorf("cost: %s is negative", l.Cost)
+	}
+	if l.ActualCost != "" {
+		d.actual, err = template.ParseActualCost(l.ActualCost)
+		if err != nil {
+			return d, false, fmt.Errorf("actual cost: %w", err)
+		}
 	}
 	if l.Key != "" {
 		if d.key, err = template.Parse(l.Key, template.Text); err != nil {

@@ -90,7 +90,7 @@ func (l *line) trySend(now Instant) hold {
 		return holdConnecting
 	}
 	r.charge(now)
-	l.depart(size, r.receiver.Start(&l.receiver, now), now)
+	l.depart(size, r.receiver.Start(&l.receiver, now), r.estimates(), now)
 	return holdNone
 }
 
@@ -100,7 +100,7 @@ func (l *line) inherit(now Instant) {
 	for it := first; it != nil && it.Inherited == first.Inherited && it.Disposition == nil; it = l.front.after(it) {
 		size++
 	}
-	l.depart(size, l.route.receiver.Connect(&l.receiver, now), now)
+	l.depart(size, l.route.receiver.Connect(&l.receiver, now), nil, now)
 }
 
 func (l *line) paused() bool { return len(l.route.pausedKeys) > 0 && l.route.pausedKeys[l.key] }
@@ -203,10 +203,10 @@ func (l *line) connect(now Instant) {
 }
 
 // depart makes a call of the line's first size messages.
-func (l *line) depart(size int, started receiver.Call, now Instant) {
+func (l *line) depart(size int, started receiver.Call, estimates []estimate, now Instant) {
 	r := l.route
 	l.turn = r.s.nextTurn()
-	call := Call{First: l.front.first, receiver: started}
+	call := Call{First: l.front.first, receiver: started, estimates: estimates}
 	var last *Item
 	for range size {
 		it := l.front.first

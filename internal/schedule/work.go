@@ -28,7 +28,8 @@ type Work struct {
 type Call struct {
 	First *Item
 
-	receiver receiver.Call
+	receiver  receiver.Call
+	estimates []estimate
 }
 
 // Started is when the call was charged.

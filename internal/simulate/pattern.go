@@ -134,7 +134,8 @@ func (p Pattern) Generate(routes []shaper.Route) (*Traffic, error) {
 	if all := total * float64(len(routes)); all > maxMessages {
 		return nil, fmt.Errorf("%w, and this pattern gives the routes %.0f", ErrTooMuch, all)
 	}
-	makers, err := newMessageMakers(routes, p.Values)
+	routes, values := withAnswers(routes, p.Values)
+	makers, err := newMessageMakers(routes, values)
 	if err != nil {
 		return nil, err
 	}

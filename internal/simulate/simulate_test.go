@@ -186,6 +186,20 @@ func TestGivenValues(t *testing.T) {
 	}
 }
 
+func TestAGivenAnswerCorrectsTheCost(t *testing.T) {
+	t.Parallel()
+	file := limited("algorithm = 'token_bucket', rate = '100/s', burst = 500, cost = '{json.n}*500', actual_cost = '{answer.used}'")
+	for used, want := range map[string]time.Duration{"": 5 * time.Second, "100": time.Second, "800": 8 * time.Second} {
+		p := pattern(t, "2", 1)
+		if used != "" {
+			p.Values = map[string]string{"answer.used": used}
+		}
+		if got := time.Duration(run(t, file, p, 0, nil).Routes[0].Drain).Round(200 * time.Millisecond); got != want {
+			t.Errorf("with %q used, it drained in %s, want %s", used, got, want)
+		}
+	}
+}
+
 func TestCapture(t *testing.T) {
 	t.Parallel()
 	const lines = `{"published":"2026-03-01T00:00:02Z","subject":"a.late"}

@@ -65,7 +65,7 @@ func (c *caller) call(j job) shaper.Answer {
 	}
 
 	reused, started := j.conn.answered.Load(), time.Now()
-	r, err := exchange(j.conn, &req, c.maxBody)
+	r, err := exchange(j.conn, &req, c.maxBody, j.call.ReadCosts)
 	timedOut := !c.timer.Stop()
 	if timedOut || err != nil {
 		c.dropContext()
@@ -96,6 +96,7 @@ func (c *caller) call(j job) shaper.Answer {
 
 	answer, ruled := c.judge.answer(&r, j.call.Messages, token.secrets)
 	c.pools.release(j.conn, r.usage(answer.Outcome))
+	answer.Costs = r.costs
 	c.noticePartialSuccess(&r, ruled)
 	if answer.Outcome == shaper.Outage && !ruled {
 		answer.WholeRoute = c.url.FixedHost()

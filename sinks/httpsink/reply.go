@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/tidwall/gjson"
 
+	"github.com/shaper/shaper/message"
 	"github.com/shaper/shaper/shaper"
 )
 
@@ -33,15 +34,17 @@ var errCorrupt = errors.New("the answer's body could not be decompressed")
 type reply struct {
 	status    int
 	header    http.Header
-	body      []byte // decompressed
-	truncated bool   // body is only the start
+	body      []byte         // decompressed
+	truncated bool           // body is only the start
+	costs     []message.Cost // read from the whole of a truncated body
 	fault     Fault
 }
 
 func (r *reply) json() gjson.Result { return gjson.ParseBytes(r.body) }
 
 // exchange sends req and reads up to maxBody bytes of the answer. With an error, it returns what it read.
-func exchange(c *conn, req *http.Request, maxBody int) (reply, error) {
+// A longer answer, such as a stream of events, is passed whole to readCosts.
+func exchange(c *conn, req *http.Request, maxBody int, readCosts func(io.Reader) []message.Cost) (reply, error) {
 	resp, err := c.RoundTrip(req)
 	if err != nil {
 		return reply{}, err
@@ -63,6 +66,10 @@ func exchange(c *conn, req *http.Request, maxBody int) (reply, error) {
 		}
 	} else {
 		err = r.read(resp.Body, maxBody)
+		if r.truncated && err == nil && first(r.header["Content-Encoding"]) == "" {
+			// To find that there is more, read took one byte past those that it kept.
+			r.costs = readCosts(io.MultiReader(bytes.NewReader(r.body[:maxBody+1]), resp.Body))
+		}
 	}
 	if codings := r.header["Content-Encoding"]; err == nil && len(codings) > 0 && len(r.body) > 0 {
 		err = r.decompress(strings.Split(strings.ToLower(strings.Join(codings, ",")), ","), maxBody)
