@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shaper/shaper/internal/config"
+	"github.com/shaper/shaper/internal/connect"
 	"github.com/shaper/shaper/internal/term"
 )
 
@@ -37,6 +38,11 @@ Every error is listed as file:line: cause, and makes the exit status 2. Warnings
 				need = config.NeedNothing
 			}
 			file, err := loadFile(cmd, need)
+			if err == nil && !skipEnv {
+				if unusable := connect.Validate(file); unusable != nil {
+					err = &config.Error{Problems: []config.Problem{{Path: file.Path, Cause: unusable.Error()}}}
+				}
+			}
 			if bad, ok := errors.AsType[*config.Error](err); ok && wantsJSON(cmd) {
 				return errors.Join(err, printJSON(cmd, checkReport{Errors: bad.Problems}))
 			}

@@ -83,6 +83,9 @@ func (f *sendFlags) run(cmd *cobra.Command, args []string) error {
 			return wrongCall("cannot read the input: %w", err)
 		}
 		defer input.Close()
+		if info, err := input.Stat(); err == nil && info.IsDir() {
+			return wrongCall("%s is a folder: name one file, or join several with cat", args[0])
+		}
 		name, job.Input = args[0], input
 	}
 

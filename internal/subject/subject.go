@@ -11,7 +11,13 @@ import (
 
 // Intersect returns the pattern of the subjects that both a and b match, if there are any.
 func Intersect(a, b string) (string, bool) {
-	both := make([]string, 0, 8) // It stays on the stack, so patterns that differ cost no allocation.
+	// Most pairs differ before either has a wildcard, and a stream's subjects are compared pair by pair.
+	for i := 0; i < min(len(a), len(b)) && !isWildcard(a[i]) && !isWildcard(b[i]); i++ {
+		if a[i] != b[i] {
+			return "", false
+		}
+	}
+	both := make([]string, 0, 8)
 	for {
 		x, restA, moreA := strings.Cut(a, ".")
 		y, restB, moreB := strings.Cut(b, ".")
@@ -32,6 +38,8 @@ func Intersect(a, b string) (string, bool) {
 		a, b = restA, restB
 	}
 }
+
+func isWildcard(c byte) bool { return c == '*' || c == '>' }
 
 // Overlap reports whether a subject can match both pattern and one of the others.
 func Overlap(pattern string, others ...string) bool {
