@@ -17,7 +17,7 @@ var (
 	ErrWaitTooLong = errors.New("the limit would take longer than the timeout")
 )
 
-// Limiter keeps the goroutines of one process to one limit. Those that wait are served in the order
+// Limiter keeps the goroutines of one process to one limit. Waiting goroutines are served in the order
 // in which they came, and spend only when they are let go.
 //
 // It reads the wall clock once, and from then on the monotonic one, so setting the clock neither
@@ -72,8 +72,8 @@ func (l *Limiter) TryWait(ctx context.Context, timeout time.Duration) error {
 	return l.TryWaitN(ctx, 1, timeout)
 }
 
-// TryWaitN is like WaitN, but returns [ErrWaitTooLong] at once if the wait, behind those already
-// waiting, would be longer than timeout, or as soon as SetRate makes it so.
+// TryWaitN is like WaitN, but returns [ErrWaitTooLong] at once if the wait, behind the goroutines that
+// are already waiting, would be longer than timeout, or as soon as SetRate makes it so.
 func (l *Limiter) TryWaitN(ctx context.Context, cost int64, timeout time.Duration) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -95,7 +95,7 @@ func (l *Limiter) TryWaitN(ctx context.Context, cost int64, timeout time.Duratio
 	}
 }
 
-// SetRate changes the rate, for those already waiting too. What was spent counts against the new
+// SetRate changes the rate, also for goroutines that are waiting. What was spent counts against the new
 // rate. An error, which is that of [New], leaves the old one in force.
 func (l *Limiter) SetRate(r Rate) error {
 	l.mu.Lock()
@@ -147,7 +147,7 @@ func (l *Limiter) join(cost int64, timeout time.Duration) (*waiter, error) {
 		f := l.forecast()
 		for e := l.waiters.Front(); e != nil; e = e.Next() {
 			if ahead := e.Value.(*waiter); ahead.refused == nil {
-				_ = f.serve(ahead.cost, Never) // it was accepted, so it keeps its place
+				_ = f.serve(ahead.cost, Never) // a waiter that was accepted keeps its place
 			}
 		}
 		if err := f.serve(w.cost, w.deadline); err != nil {
@@ -158,7 +158,8 @@ func (l *Limiter) join(cost int64, timeout time.Duration) (*waiter, error) {
 	return w, nil
 }
 
-// poll ends the wait of w if it can. If not, and w is first, it says when to poll again.
+// poll ends the wait of w, if its turn has come or its wait has failed. Otherwise, if w is first in
+// the queue, due says when to poll again.
 func (l *Limiter) poll(ctx context.Context, w *waiter) (due <-chan time.Time, done bool, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -253,7 +253,8 @@ func TestASnapshotMissesNoBudgetThoughOthersAreForgotten(t *testing.T) {
 	}
 	r.now += Instant(40 * time.Second)
 	r.set.Close()
-	for r.journal = nil; r.set.Dirty(); r.wait(0) {
+	r.journal = nil
+	for ; r.set.Dirty(); r.wait(0) {
 		batch := r.set.Batch(r.now)
 		r.journal = append(r.journal, batch.Entries...)
 		r.set.Saved(batch, true, r.now)
