@@ -44,10 +44,12 @@ func (f *sendFlags) newJob(cmd *cobra.Command) (*send.Job, *config.File, error) 
 		return nil, nil, err
 	}
 	job.ShutdownTimeout = file.Worker.ShutdownTimeout
-	if job.Route, err = f.chooseRoute(file); err != nil {
+	job.Route, err = f.chooseRoute(file)
+	if err != nil {
 		return nil, nil, err
 	}
-	if job.Subject, err = f.chooseSubject(job.Route); err != nil {
+	job.Subject, err = f.chooseSubject(job.Route)
+	if err != nil {
 		return nil, nil, err
 	}
 	if f.url == "" {
