@@ -160,12 +160,9 @@ func (b *Budget) forgettable(now, metered Instant) bool {
 	if l.Key == "" && !l.removed {
 		return false // a single history is cheap to keep for ever
 	}
-	keep := b.awaitedRefill()
-	if !b.rule.IsWindow() {
-		// A window that replaces the bucket counts a whole period. Keeping every key for that long would
-		// take much memory, so a key that has used under 1% of the rate goes sooner.
-		seconds := min(100*float64(b.history.since(0))/b.rule.perSecond(), b.rule.period().Seconds())
-		keep = max(keep, time.Duration(seconds*float64(time.Second)))
-	}
+	// Another algorithm may count a whole period back, which a bucket or a fixed window does not. Keeping
+	// every key for that long would take much memory, so a key that has used under 1% of the rate goes sooner.
+	seconds := min(100*float64(b.history.since(0))/b.rule.perSecond(), b.rule.period().Seconds())
+	keep := max(b.awaitedRefill(), time.Duration(seconds*float64(time.Second)))
 	return now >= b.history.last+Instant(keep)
 }

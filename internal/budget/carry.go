@@ -2,7 +2,9 @@ package budget
 
 import (
 	"cmp"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/shaper/shaper/algorithms"
 )
@@ -137,9 +139,19 @@ func (b *Budget) owing(from *Rule, spent *algorithms.State, to *Rule, at Instant
 	} else if !from.IsWindow() {
 		forgiven = from.Next(spent, at, 1)
 	}
-	if empty := algorithms.Spent(to.Algorithm, forgiven); to.fullAt(&empty) < to.fullAt(&state) {
+	if empty := to.emptyUntil(forgiven, at); to.fullAt(&empty) < to.fullAt(&state) {
 		return empty
 	}
+	return state
+}
+
+// emptyUntil returns the state of a bucket that starts to refill at until. It is made of calls that
+// are no later than now, so that a faster rule which comes later can pay them off sooner.
+func (r *Rule) emptyUntil(until, now Instant) algorithms.State {
+	calls := math.Ceil(time.Duration(until-now).Seconds() * r.perSecond())
+	at := until - Instant(calls/r.perSecond()*float64(time.Second))
+	state := algorithms.Spent(r.Algorithm, at)
+	r.Charge(&state, at, int64(min(calls, maxTotal)))
 	return state
 }
 

@@ -94,6 +94,10 @@ func (l *Limiter) newBudget(key string) *Budget {
 		return &Budget{key: key, rule: l.Rule(key), version: l.version}
 	}
 	b := &Budget{key: key, rule: l.ruleIn(l.crash.rules, key)}
+	if l.crash.base.Config() == b.rule.Config() && l.crash.base.hidesCalls() {
+		// The key's own rule may be newer than the crash, so it is no evidence that calls were written ahead.
+		b.rule = l.crash.base
+	}
 	b.assumeCrash(l.crash.until)
 	l.carry(b, l.since)
 	return b

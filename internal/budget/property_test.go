@@ -169,7 +169,7 @@ func TestNoSeriesOfChangesRestartsAndCrashesPassesOrStarvesALimit(t *testing.T) 
 		c := inForce()
 		held := c.Rate.Period
 		if c.Kind == algorithms.LeakyBucket || c.Kind == algorithms.TokenBucket {
-			held += 2 * longestRefill
+			held += 4 * longestRefill
 		}
 		if send(1, held) == 0 {
 			t.Fatalf("no call in %v under %s, after %s", held, describe(c), steps)

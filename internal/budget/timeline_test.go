@@ -91,6 +91,12 @@ func TestAChangeHoldsARouteNoLongerThanItMust(t *testing.T) {
 		want(t, fmt.Sprintf("calls soon after %+v", c), len(r.send("", 1, c.most)), 1)
 	}
 	r := newRig(t, fixed("1000/day"))
+	r.flood("", time.Second)
+	r.change(leaky("10/day"))
+	r.change(leaky("1000/s"))
+	want(t, "calls soon after a raise that follows a cut", len(r.send("", 1, time.Second)), 1)
+
+	r = newRig(t, fixed("1000/day"))
 	for range 900 {
 		r.wait(90 * time.Second)
 		r.send("", 1, 0)
