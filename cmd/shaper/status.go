@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -76,6 +77,10 @@ func gatherStatus(ctx context.Context, space store.Space, file *config.File, nam
 	}
 	o.Routes = slices.DeleteFunc(o.Routes, func(r overview.Route) bool {
 		return len(names) > 0 && !slices.Contains(names, r.Name) && !slices.Contains(names, r.ID)
+	})
+	o.Attention = slices.DeleteFunc(o.Attention, func(c overview.Concern) bool {
+		about := cmp.Or(c.Route, c.DeadLetters)
+		return len(names) > 0 && about != "" && !slices.ContainsFunc(o.Routes, func(r overview.Route) bool { return about == r.ID || about == r.Name })
 	})
 	return o, ctx.Err()
 }

@@ -28,10 +28,9 @@ func writeStatus(w io.Writer, style term.Style, o overview.Overview) error {
 	_ = table.Write(&out, style) // A Builder takes everything.
 
 	for _, r := range o.Routes {
-		// Among several routes, one whose row says it all gets no details.
-		if len(o.Routes) == 1 || r.Running && r.HeldBy != "" || r.ParkedRecords > 0 || len(r.Orders) > 0 || r.DeadLetters > 0 {
+		if len(o.Routes) == 1 || hasDetails(r) {
 			out.WriteString("\n" + style.Bold(term.Safe(r.Name)) + "\n")
-			_ = statusDetails(style, r).Write(&out, style)
+			_ = statusDetails(style, r, o.DeadLetters).Write(&out, style)
 		}
 	}
 
@@ -42,6 +41,15 @@ func writeStatus(w io.Writer, style term.Style, o overview.Overview) error {
 		}
 		if worker.Problem != "" {
 			notes = append(notes, "worker "+worker.Name+": "+worker.Problem)
+		}
+		if worker.ConfigRefused {
+			notes = append(notes, "worker "+worker.Name+` refused its file, and runs the last good one; see "shaper check"`)
+		}
+	}
+	for _, c := range o.Attention {
+		hasName := func(r overview.Route) bool { return c.DeadLetters == r.Name || c.DeadLetters == r.ID }
+		if c.DeadLetters != "" && !slices.ContainsFunc(o.Routes, hasName) {
+			notes = append(notes, fmt.Sprintf("no route is named %s now, but %s; see %q", c.DeadLetters, c.Text, c.Command))
 		}
 	}
 	if len(o.Workers) == 0 {
@@ -56,6 +64,12 @@ func writeStatus(w io.Writer, style term.Style, o overview.Overview) error {
 	return err
 }
 
+// hasDetails reports whether there is more to say of a route than its row in the table does.
+func hasDetails(r overview.Route) bool {
+	return r.Running && r.HeldBy != "" || r.ParkedRecords > 0 || len(r.Orders) > 0 || r.DeadLetters != nil && *r.DeadLetters > 0 ||
+		r.HungCalls > 0 || r.TroubledKeys > 0 || r.Totals.Lost > 0 || r.Callers != nil
+}
+
 func statusRow(style term.Style, r overview.Route) []string {
 	in, out, backlog, oldest, drain := "-", "-", "-", "-", "-"
 	if r.Running {
@@ -65,7 +79,7 @@ func statusRow(style term.Style, r overview.Route) []string {
 		backlog = term.Count(r.Backlog)
 	}
 	if r.Running && r.Backlog > 0 {
-		oldest = seconds(r.OldestWaitSeconds)
+		oldest, drain = seconds(r.OldestWaitSeconds), "unknown"
 		if r.DrainSeconds != nil {
 			drain = seconds(*r.DrainSeconds)
 		}
@@ -98,7 +112,7 @@ func paintState(style term.Style, state stats.State) string {
 	return paint(term.Safe(string(state)))
 }
 
-func statusDetails(style term.Style, r overview.Route) *term.Table {
+func statusDetails(style term.Style, r overview.Route, deadLetters map[string]uint64) *term.Table {
 	var table term.Table
 	section := func(label string, lines ...string) {
 		for _, line := range lines {
@@ -109,6 +123,7 @@ func statusDetails(style term.Style, r overview.Route) *term.Table {
 		}
 	}
 	section("held by", r.HeldBy)
+	section("hanging", r.Hung())
 	section("orders", r.Orders...)
 	var limits, keys []string
 	for _, limit := range r.Limits {
@@ -126,7 +141,13 @@ func statusDetails(style term.Style, r overview.Route) *term.Table {
 		}
 		keys = append(keys, line)
 	}
-	section("busiest", keys...)
+	if len(keys) > 0 && r.Unread > 0 {
+		keys = append(keys, term.Count(r.Unread)+" more in the source, not yet counted by key")
+	}
+	section("keys", keys...)
+	if c := r.Callers; c != nil {
+		section("callers", fmt.Sprintf("%s waiting at %s; %s refused since start", term.Count(c.Waiting), c.Listen, term.Count(c.Refused)))
+	}
 	if t := r.Totals; r.Running {
 		line := fmt.Sprintf("%s delivered, %s dropped, %s dead-lettered", term.Count(t.Delivered), term.Count(t.Dropped), term.Count(t.DeadLettered))
 		if t.Lost > 0 {
@@ -134,9 +155,18 @@ func statusDetails(style term.Style, r overview.Route) *term.Table {
 		}
 		section("since start", line)
 	}
-	if r.DeadLetters > 0 {
-		section("dead letters", fmt.Sprintf(`%s stored; see "shaper dlq list --route %s"`, term.Count(r.DeadLetters), r.Name))
+	if r.DeadLetters == nil {
+		section("dead letters", "unknown")
+		return &table
 	}
+	underName := deadLetters[r.Name]
+	stored := func(count uint64, name string) string {
+		if count == 0 {
+			return ""
+		}
+		return fmt.Sprintf(`%s stored; see "shaper dlq list --route %s"`, term.Count(count), name)
+	}
+	section("dead letters", stored(underName, r.Name), stored(*r.DeadLetters-underName, r.ID))
 	return &table
 }
 

@@ -6,12 +6,10 @@ package admin
 
 import (
 	"embed"
-	"encoding/json"
 	"fmt"
 	"io/fs"
 	"net/http"
 
-	"github.com/shaper/shaper/internal/overview"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/stats"
 )
@@ -30,8 +28,10 @@ type Source interface {
 	Healthy() error
 	// Ready returns nil, or why the worker is not ready.
 	Ready() error
+	// Status returns the worker's report, and Trend its part of a route's last hour.
 	Status() stats.Worker
-	// ConfigValid is false while the file on disk is one that the worker refused.
+	Trend(routeID string) stats.Trend
+	// ConfigValid is false while the file on disk has a mistake, so that the worker runs an earlier version.
 	ConfigValid() bool
 	// DroppedLogLines counts the lines that the log could not take.
 	DroppedLogLines() uint64
@@ -45,17 +45,7 @@ func Handler(source Source, version string) http.Handler {
 	mux.Handle("GET /healthz", probe(source.Healthy, "ok"))
 	mux.Handle("GET /readyz", probe(source.Ready, "ready"))
 	mux.Handle("GET /metrics", metricsHandler(source, version))
-	var gatherer overview.Gatherer
-	mux.HandleFunc("GET /api/status", func(w http.ResponseWriter, r *http.Request) {
-		var o overview.Overview
-		if space, ok := source.Space(); ok {
-			o = gatherer.Gather(r.Context(), space, source.Status())
-		} else {
-			o = overview.Alone(source.Status())
-		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(o) // It fails only if the client has gone.
-	})
+	(&api{source: source}).register(mux)
 	dashboard, _ := fs.Sub(embedded, "dashboard") // The name is valid.
 	mux.Handle("GET /", http.FileServerFS(dashboard))
 

@@ -26,6 +26,7 @@ type worker struct {
 	notReady  error
 	badFile   bool
 	routes    []stats.Route
+	points    []stats.Point
 	space     store.Space
 }
 
@@ -34,6 +35,7 @@ func (w worker) DroppedLogLines() uint64    { return 0 }
 func (w worker) Ready() error               { return w.notReady }
 func (w worker) ConfigValid() bool          { return !w.badFile }
 func (w worker) Status() stats.Worker       { return stats.Worker{Worker: "w1", Routes: w.routes} }
+func (w worker) Trend(string) stats.Trend   { return stats.Trend{Worker: "w1", Points: w.points} }
 func (w worker) Space() (store.Space, bool) { return w.space, w.space.JS != nil }
 
 func request(source admin.Source, method, path string) (int, string) {
@@ -67,6 +69,7 @@ func busyRoute() stats.Route {
 		RateIn: 25, RateOut: 10, Backlog: 1200, OldestWaitSeconds: 42.5,
 		Limits:      []stats.Limit{{Name: "1", Algorithm: "leaky_bucket", Rate: "10/s", PerSecond: 10}},
 		BusiestKeys: []stats.Key{{Key: "acme", Waiting: 900}},
+		Callers:     &stats.Callers{Listen: "127.0.0.1:8481", Waiting: 3},
 		Totals:      stats.Totals{Delivered: 7, DeadLettered: 2, DeadLetteredBy: map[string]uint64{"rejected": 2}},
 	}
 	r.Totals.Wait.Counts[0], r.Totals.Wait.Counts[2], r.Totals.Wait.Counts[len(stats.HistogramBounds)] = 3, 4, 1
@@ -96,7 +99,7 @@ func TestProbes(t *testing.T) {
 
 func TestOnlyReading(t *testing.T) {
 	t.Parallel()
-	for _, path := range []string{"/", "/healthz", "/readyz", "/metrics", "/api/status"} {
+	for _, path := range []string{"/", "/healthz", "/readyz", "/metrics", "/api/status", "/api/trend"} {
 		for method, want := range map[string]int{"GET": 200, "POST": 405, "PUT": 405, "DELETE": 405} {
 			if code, _ := request(worker{}, method, path); code != want {
 				t.Errorf("%s %s: %d", method, path, code)
@@ -157,13 +160,17 @@ func TestAnswersWithAndWithoutNATS(t *testing.T) {
 	})
 	wantAll(t, text, `shaper_dead_letters{route="sms"} 0`)
 
+	_, text = request(w, "GET", "/api/dead-letters")
+	wantAll(t, text, `"old":{"total":1,"uncounted":0,"causes":[{"reason":"rejected","text":"","count":1}]}`)
+
 	server.Stop()
 	_, text = request(w, "GET", "/metrics")
 	wantAll(t, text, `shaper_backlog{route="sms"} 1200`)
 	wantNone(t, text, "shaper_dead_letters")
 	_, text = request(w, "GET", "/api/status")
 	var o overview.Overview
-	if err := json.Unmarshal([]byte(text), &o); err != nil || len(o.Problems) == 0 || len(o.Routes) != 1 || o.Routes[0].Backlog != 1200 {
+	if err := json.Unmarshal([]byte(text), &o); err != nil || len(o.Problems) == 0 || len(o.Routes) != 1 || o.Routes[0].Backlog != 1200 ||
+		o.DeadLetters != nil || o.Routes[0].DeadLetters != nil {
 		t.Errorf("with NATS away: %s %v", text, err)
 	}
 }

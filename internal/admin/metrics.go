@@ -37,11 +37,16 @@ var (
 	failed       = describe("failed_calls_total", "Calls that failed.", "route")
 	throttled    = describe("throttled_calls_total", "Calls that the receiver throttled.", "route")
 	wait         = describe("wait_seconds", "Time from publication to the first call.", "route")
+	refused      = describe("refused_callers_total", "Requests to this worker's listener that it answered itself, with no call.", "route")
 	callTime     = describe("call_duration_seconds", "Time that calls took.", "route")
 
 	routeState  = describe("route_state", "1 for the route's state on this worker, and 0 for the others.", "route", "state")
 	backlog     = describe("backlog", "Messages not yet settled: in the source, in memory, parked and in flight.", "route")
 	oldestWait  = describe("oldest_wait_seconds", "Age of the oldest message that waits.", "route")
+	held        = describe("held_messages", "Messages of the backlog in lines with trouble of their own, or outside their hours.", "route")
+	unheldWait  = describe("oldest_unheld_wait_seconds", "The longest wait, leaving out the time for which its line was held.", "route")
+	hungCalls   = describe("hung_calls", "Calls in flight that have gone unanswered for far longer than is usual.", "route")
+	callers     = describe("waiting_callers", "Requests that wait for their turn at this worker's listener.", "route")
 	parked      = describe("parked_messages", "Messages of the backlog that are parked.", "route")
 	inFlight    = describe("in_flight", "Calls in flight.", "route")
 	lines       = describe("lines", "Lines with messages.", "route")
@@ -56,13 +61,13 @@ func metricsHandler(source Source, version string) http.Handler {
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 }
 
-// collector reads the worker's Status at each scrape, so that metrics cost a message nothing.
+// collector reads the worker's Status at each scrape, so metrics add no work for each message.
 type collector struct {
 	source  Source
 	version string
 }
 
-// Describe describes nothing, so that registering makes no request.
+// Describe describes nothing, so that registering the collector makes no request to NATS.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
@@ -122,11 +127,18 @@ func (s scrape) gauges(r stats.Route) {
 	for _, state := range stats.States {
 		s.flag(routeState, state == r.State, r.Name, string(state))
 	}
+	if r.Callers != nil {
+		s.gauge(callers, float64(r.Callers.Waiting), r.Name)
+		s.counter(refused, r.Callers.Refused, r.Name)
+	}
 	if r.State == stats.StateStandby {
 		return // Only the route's worker knows the rest.
 	}
 	s.gauge(backlog, float64(r.Backlog), r.Name)
 	s.gauge(oldestWait, r.OldestWaitSeconds, r.Name)
+	s.gauge(held, float64(r.Held), r.Name)
+	s.gauge(unheldWait, r.OldestUnheldWaitSeconds, r.Name)
+	s.gauge(hungCalls, float64(r.HungCalls), r.Name)
 	s.gauge(parked, float64(r.Parked), r.Name)
 	s.gauge(inFlight, float64(r.InFlight), r.Name)
 	s.gauge(lines, float64(r.Lines), r.Name)

@@ -248,6 +248,15 @@ func (d *Daemon) Status() stats.Worker {
 	return worker.Status()
 }
 
+// Trend returns the worker's part of a route's last hour.
+func (d *Daemon) Trend(routeID string) stats.Trend {
+	worker, err := d.current()
+	if err != nil {
+		return stats.Trend{}
+	}
+	return worker.Trend(routeID)
+}
+
 // ConfigValid is false while the file on disk is one that was refused.
 func (d *Daemon) ConfigValid() bool {
 	d.mu.Lock()

@@ -14,38 +14,46 @@ import (
 	"github.com/shaper/shaper/stats"
 )
 
-// ask adds the workers' answers to reports. It waits for each worker with a fresh heartbeat, and
-// for at least one: with no JetStream, or a full one, a live worker has none.
-func ask(ctx context.Context, space store.Space, reports []stats.Worker, expected []lease.Worker) ([]stats.Worker, error) {
+// ask sends the workers a status request with the given header, and returns own followed by their
+// answers, one for each worker. workerOf names an answer's worker, and is empty for an own that no
+// worker made.
+//
+// It waits for each expected worker whose heartbeat is fresh, and for at least one worker, because a live
+// worker has no heartbeat where JetStream is missing or full.
+func ask[T any](ctx context.Context, space store.Space, header nats.Header, own T, workerOf func(T) string, expected []lease.Worker) ([]T, error) {
+	answers, names := []T{own}, []string{workerOf(own)}
 	nc := space.Conn()
-	answers, err := nc.SubscribeSync(nc.NewInbox())
+	inbox, err := nc.SubscribeSync(nc.NewInbox())
 	if err == nil {
-		defer answers.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
-		err = nc.PublishRequest(space.Subject("status"), answers.Subject, nil)
+		defer inbox.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+		err = nc.PublishMsg(&nats.Msg{Subject: space.Subject("status"), Reply: inbox.Subject, Header: header})
 	}
 	if err != nil {
-		return reports, fmt.Errorf("asking the workers: %w", err)
+		return answers, fmt.Errorf("asking the workers: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var unreadable error
-	awaited := func(w lease.Worker) bool { return !w.Stale && !answered(reports, w.Name) }
+	awaited := func(w lease.Worker) bool { return !w.Stale && !slices.Contains(names, w.Name) }
 	for {
-		queued, _, _ := answers.Pending()
-		if queued <= 0 && reports[len(reports)-1].Worker != "" && !slices.ContainsFunc(expected, awaited) {
-			return reports, unreadable
+		queued, _, _ := inbox.Pending()
+		if queued <= 0 && names[len(names)-1] != "" && !slices.ContainsFunc(expected, awaited) {
+			return answers, unreadable
 		}
-		answer, err := answers.NextMsgWithContext(ctx)
+		msg, err := inbox.NextMsgWithContext(ctx)
 		if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) {
-			return reports, unreadable
+			if denial := store.LastDenial(nc); denial != nil && denial.Subject == space.Subject("status") {
+				return answers, fmt.Errorf("asking the workers: %w", denial)
+			}
+			return answers, unreadable
 		} else if err != nil {
-			return reports, fmt.Errorf("asking the workers: %w", err)
+			return answers, fmt.Errorf("asking the workers: %w", err)
 		}
-		var report stats.Worker
-		if err := json.Unmarshal(answer.Data, &report); err != nil {
+		var answer T
+		if err := json.Unmarshal(msg.Data, &answer); err != nil {
 			unreadable = fmt.Errorf("an answer on %s is no worker's status: %w", space.Subject("status"), err)
-		} else if report.Worker != "" && !answered(reports, report.Worker) {
-			reports = append(reports, report)
+		} else if name := workerOf(answer); name != "" && !slices.Contains(names, name) {
+			answers, names = append(answers, answer), append(names, name)
 		}
 	}
 }

@@ -1,13 +1,17 @@
 package overview
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/lease"
+	"github.com/shaper/shaper/internal/trend"
 	"github.com/shaper/shaper/stats"
 )
 
@@ -15,7 +19,7 @@ import (
 const keepLeases = 10 * time.Second
 
 // Gatherer gathers for callers that keep asking, such as dashboards. Reading the leases costs NATS a
-// consumer, so it keeps them for as long as the workers' answers bear them out. All else is fresh.
+// consumer, so a Gatherer keeps the leases while the workers' answers agree with them. All else is fresh.
 // The zero Gatherer is ready, for any number of goroutines.
 type Gatherer struct {
 	kept atomic.Pointer[keptLeases]
@@ -44,6 +48,26 @@ func (g *Gatherer) Gather(ctx context.Context, space store.Space, own stats.Work
 	}
 	g.kept.Store(fresh)
 	return o
+}
+
+// Trend returns the last hour of a route, from all the workers that have run it, oldest first. own is the
+// calling worker's part. A stretch that no live worker remembers has no points.
+func (g *Gatherer) Trend(ctx context.Context, space store.Space, routeID string, own stats.Trend) []stats.Point {
+	var leases lease.Snapshot
+	if kept := g.kept.Load(); kept != nil && time.Since(kept.read) < keepLeases {
+		leases = kept.Snapshot
+	} else {
+		reading, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		leases, _ = lease.Read(reading, space) // Gather reports what fails here and below.
+	}
+	parts, _ := ask(ctx, space, nats.Header{trend.RequestHeader: {routeID}}, own, func(t stats.Trend) string { return t.Worker }, leases.Workers)
+	var points []stats.Point
+	for _, part := range parts {
+		points = append(points, part.Points...)
+	}
+	slices.SortFunc(points, func(a, b stats.Point) int { return cmp.Compare(a.UnixMilli, b.UnixMilli) })
+	return points
 }
 
 // settled reports whether every worker answered, and every route is running on one.

@@ -10,7 +10,7 @@ import (
 )
 
 func (f facts) merge(now time.Time) Overview {
-	o := Overview{Time: now, Workers: f.workers(), Routes: []Route{}, Problems: []string{}}
+	o := Overview{Time: now, Workers: f.workers(), Routes: []Route{}, Problems: []string{}, DeadLetters: f.deadLetters}
 	var ids []string
 	views := map[string][]stats.Route{}
 	for _, report := range f.reports {
@@ -27,17 +27,32 @@ func (f facts) merge(now time.Time) Overview {
 		o.Routes = append(o.Routes, route)
 		held[route.Worker]++
 	}
+	for i := range o.Routes {
+		o.Routes[i].DeadLetters = o.deadLettersOf(&o.Routes[i])
+	}
 	for i := range o.Workers {
 		o.Workers[i].Routes = held[o.Workers[i].Name]
 	}
 	return o
 }
 
+// deadLettersOf returns nil if the number is unknown. A route that is renamed keeps its old name as its ID.
+func (o *Overview) deadLettersOf(r *Route) *uint64 {
+	if o.DeadLetters == nil {
+		return nil
+	}
+	count := o.DeadLetters[r.Name]
+	if r.ID != r.Name && !slices.ContainsFunc(o.Routes, func(other Route) bool { return other.Name == r.ID }) {
+		count += o.DeadLetters[r.ID]
+	}
+	return &count
+}
+
 func (f facts) workers() []Worker {
 	workers := []Worker{}
 	for _, report := range f.reports {
 		if report.Worker != "" {
-			workers = append(workers, Worker{Name: report.Worker, Answered: true, Problem: report.Problem})
+			workers = append(workers, Worker{Name: report.Worker, Answered: true, Problem: report.Problem, ConfigRefused: report.ConfigRefused})
 		}
 	}
 	for _, w := range f.leases.Workers {
@@ -57,7 +72,7 @@ func (f facts) workers() []Worker {
 // route merges the workers' views of one route.
 func (f facts) route(views []stats.Route, now time.Time) Route {
 	holder := f.leases.Holders[control.RouteOwner(views[0].ID)]
-	// In a handover two workers report on it.
+	// In a handover two workers report on the route. The one that is closest to running it is believed.
 	closeness := func(view stats.Route) int {
 		switch {
 		case view.State == stats.StateStandby:
@@ -71,7 +86,7 @@ func (f facts) route(views []stats.Route, now time.Time) Route {
 	}
 	best := slices.MaxFunc(views, func(a, b stats.Route) int { return cmp.Compare(closeness(a), closeness(b)) })
 
-	r := Route{Route: best, DeadLetters: f.deadLetters[best.Name]}
+	r := Route{Route: best}
 	r.Running = r.State != stats.StateStandby && r.State != stats.StateStarting
 	r.BacklogKnown = r.Running
 	r.Limits = append([]stats.Limit{}, r.Limits...)
@@ -80,6 +95,7 @@ func (f facts) route(views []stats.Route, now time.Time) Route {
 	for _, view := range views {
 		add(&r.Totals, view.Totals)
 	}
+	r.Callers = sumCallers(views)
 	r.Orders = Describe(f.orders[control.RouteOwner(r.ID)], now)
 	for _, limit := range r.Limits {
 		if limit.Shared {
@@ -95,6 +111,8 @@ func (f facts) route(views []stats.Route, now time.Time) Route {
 	switch {
 	case r.Worker != "" && answered(f.reports, r.Worker):
 		r.State, r.HeldBy = stats.StateStarting, "its worker has just taken it over"
+	case f.leasesUnknown:
+		r.State, r.HeldBy = StateUnknown, "no worker that could be asked runs it, and NATS did not say which does"
 	case r.Worker != "" && !holder.Stale:
 		r.State, r.HeldBy = StateUnknown, "its worker does not answer"
 	default:
@@ -117,6 +135,24 @@ func add(sum *stats.Totals, t stats.Totals) {
 	sum.Throttled += t.Throttled
 	addHistogram(&sum.Wait, t.Wait)
 	addHistogram(&sum.CallTime, t.CallTime)
+}
+
+// sumCallers adds up the callers of every worker's listener. It is nil for a route with no listener.
+func sumCallers(views []stats.Route) (sum *stats.Callers) {
+	for _, view := range views {
+		if view.Callers == nil {
+			continue
+		}
+		if sum == nil {
+			sum = &stats.Callers{Listen: view.Callers.Listen, RefusedBy: map[string]uint64{}}
+		}
+		sum.Waiting += view.Callers.Waiting
+		sum.Refused += view.Callers.Refused
+		for reason, n := range view.Callers.RefusedBy {
+			sum.RefusedBy[reason] += n
+		}
+	}
+	return sum
 }
 
 func addHistogram(sum *stats.Histogram, h stats.Histogram) {

@@ -19,6 +19,7 @@ import (
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/store/control"
+	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/store/parking"
 	"github.com/shaper/shaper/message"
@@ -133,6 +134,52 @@ func TestARouteThatNobodyRunsHasItsBacklogAndOrders(t *testing.T) {
 	}
 	if want := []string{`key "a\x1b\xff" is paused`, "limit api is set to 5/s"}; !slices.Equal(r.Orders, want) {
 		t.Errorf("got %q", r.Orders)
+	}
+}
+
+func TestWithNoNATSOtherWorkersRoutesAreUnknown(t *testing.T) {
+	t.Parallel()
+	o := overview.Alone(stats.Worker{Worker: "a", Routes: []stats.Route{view("sms", "b", stats.StateStandby, 0, 0)}})
+	if r := o.Routes[0]; r.State != overview.StateUnknown || r.BacklogKnown || r.DeadLetters != nil {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestDeadLettersFollowARename(t *testing.T) {
+	t.Parallel()
+	space := start(t)
+	letters, err := deadletter.Open(t.Context(), space, deadletter.Limits{})
+	natstest.Must(t, err)
+	for i, name := range []string{"old", "old", "new", "removed"} {
+		m := &message.Message{Subject: "a", Sequence: uint64(i + 1)}
+		natstest.Must(t, letters.Put(t.Context(), []deadletter.Letter{{Message: m, Route: name}})...)
+	}
+	o := overview.Gather(t.Context(), space, overview.Expect([]shaper.Route{{Name: "new", ID: "old"}}))
+	if got := o.Routes[0].DeadLetters; got == nil || *got != 3 || o.DeadLetters["removed"] != 1 {
+		t.Errorf("got %+v", o)
+	}
+}
+
+func TestAttentionHasTheUrgentFirstAndNothingThatIsWell(t *testing.T) {
+	t.Parallel()
+	space := start(t)
+	own := stats.Worker{Worker: "a", ConfigRefused: true}
+	for _, r := range []stats.Route{
+		{Name: "well", State: stats.StatePacing, Backlog: 9000, OldestWaitSeconds: 9000, OldestUnheldWaitSeconds: 60},
+		{Name: "slow", State: stats.StatePacing, OldestUnheldWaitSeconds: 9000},
+		{Name: "tenants", State: stats.StatePacing, TroubledKeys: 2, BusiestKeys: []stats.Key{{Key: "k", Trouble: "failing"}}},
+		{Name: "-paused", State: stats.StatePaused},
+		{Name: "lossy", State: stats.StateIdle, Totals: stats.Totals{Lost: 1}},
+	} {
+		r.ID = r.Name
+		own.Routes = append(own.Routes, r)
+	}
+	var got []string
+	for _, concern := range overview.Gather(t.Context(), space, own).Attention {
+		got = append(got, concern.Command)
+	}
+	if want := []string{"shaper status lossy", "shaper check", "shaper status slow", "shaper status tenants", "shaper resume -- -paused"}; !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
 	}
 }
 

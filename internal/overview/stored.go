@@ -16,10 +16,10 @@ import (
 
 // Stored is what shaper keeps in NATS for one route, dead letters aside.
 type Stored struct {
-	// Consumers has shaper's own: more than one only if the route has changed streams.
+	// Consumers has shaper's own consumers. There is more than one only if the route has changed streams.
 	Consumers     []consumer.Info
 	ParkedRecords uint64
-	// Journal is set if it has budgets or progress.
+	// Journal is set if the route has budgets or progress.
 	Journal bool
 	Orders  control.Orders
 }

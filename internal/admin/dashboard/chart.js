@@ -1,47 +1,53 @@
-import { html, svg } from "./dom.js";
-import { compact, duration } from "./format.js";
+// A chart of samples over time. Its legend gives the latest sample, or the one under the pointer.
 
+import { html, patch, svg } from "./dom.js";
+import { compact, duration, moment, unknown } from "./format.js";
+
+const height = 190;
 const margin = { top: 8, right: 4, bottom: 20, left: 42 };
-const shortestSpan = 20_000;
-const longestGap = 5_000; // Samples further apart than this are not joined.
+const longestGap = 12_000; // Samples further apart than this are not joined.
 
-// Chart draws samples over time. Its legend gives the latest one, or the one under the pointer.
-export class Chart {
-  #plot;
-  #legend;
-  #samples = [];
-  #series = [];
+// chart takes { label, samples, series, end, span }, with times in milliseconds. Each sample has a time.
+// Each series is { name, tone, value(sample), format(value) }, with area to fill it, or guide for a dashed
+// line that is drawn only if the others come near it.
+export const chart = (spec) => Object.assign(html("time-chart"), { spec });
+
+class TimeChart extends HTMLElement {
   #pointer = null;
+  #resizes = new ResizeObserver(() => this.#draw());
 
-  constructor(figure) {
-    [this.#plot, this.#legend] = figure.children;
+  constructor() {
+    super();
     const point = (x) => {
       this.#pointer = x;
       this.#draw();
     };
-    this.#plot.addEventListener("pointermove", (e) => point(e.clientX - this.#plot.getBoundingClientRect().left));
-    this.#plot.addEventListener("pointerleave", () => point(null));
-    new ResizeObserver(() => this.#draw()).observe(figure);
+    this.addEventListener("pointermove", (e) => point(e.clientX - this.getBoundingClientRect().left));
+    this.addEventListener("pointerleave", () => point(null));
   }
 
-  // Each sample has a time. Each series is { name, tone, value(sample), format(value) }, with area
-  // to fill it, or guide for a dashed line that is drawn only where the others come near it.
-  show(samples, series) {
-    this.#samples = samples;
-    this.#series = series;
+  connectedCallback() {
+    this.#resizes.observe(this);
+    this.#draw();
+  }
+
+  disconnectedCallback() {
+    this.#resizes.disconnect();
+  }
+
+  update(fresh) {
+    this.spec = fresh.spec;
     this.#draw();
   }
 
   #draw() {
-    const samples = this.#samples;
-    const { width, height } = this.#plot.getBoundingClientRect();
-    if (!samples.length || !width) return;
+    const { label, series, end, span } = this.spec;
+    const samples = this.spec.samples.filter((s) => s.time >= end - span);
+    const width = this.clientWidth;
 
-    const end = samples.at(-1).time;
-    const span = Math.max(end - samples[0].time, shortestSpan);
-    const peak = (series) => Math.max(0, ...samples.map((s) => series.value(s) ?? 0));
-    const traffic = Math.max(...this.#series.filter((s) => !s.guide).map(peak));
-    const drawn = this.#series.filter((s) => !s.guide || !traffic || peak(s) <= 10 * traffic);
+    const peak = (one) => Math.max(0, ...samples.map(one.value));
+    const traffic = Math.max(...series.filter((s) => !s.guide).map(peak));
+    const drawn = series.filter((s) => !s.guide || !traffic || peak(s) <= 10 * traffic);
     const highest = Math.max(...drawn.map(peak)) * 1.05 || 3;
     const step = roundUp(highest / 4);
     const steps = Math.ceil(highest / step);
@@ -57,33 +63,32 @@ export class Chart {
         svg("text", { x: margin.left - 8, y: at + 4, "text-anchor": "end" }, compact(i * step)),
       );
     }
-    const tick = [5, 10, 15, 30, 60].find((seconds) => span / 1000 / seconds <= 4) ?? 120;
-    for (let ago = 0; ago * 1000 <= span; ago += tick) {
-      const place = { x: x(end - ago * 1000), y: height - 4, "text-anchor": ago ? "middle" : "end" };
-      nodes.push(svg("text", place, ago ? `−${duration(ago)}` : "now"));
+    for (let ago = 0; ago <= span; ago += span > 300_000 ? 900_000 : 60_000) {
+      const place = { x: x(end - ago), y: height - 4, "text-anchor": ago ? "middle" : "end" };
+      nodes.push(svg("text", place, ago ? `−${duration(ago / 1000)}` : "now"));
     }
-    for (const series of drawn) {
-      for (const run of runs(samples, series)) {
-        const d = `M${x(run[0].time)} ${y(series.value(run[0]))}${run.map((s) => `L${x(s.time)} ${y(series.value(s))}`).join("")}`;
-        if (series.area) nodes.push(svg("path", { class: `area ${series.tone}`, d: `${d}V${y(0)}H${x(run[0].time)}Z` }));
-        nodes.push(svg("path", { class: `line ${series.tone} ${series.guide ? "dashed" : ""}`, d }));
+    for (const one of drawn) {
+      for (const stretch of stretches(samples)) {
+        const start = x(stretch[0].time);
+        const d = `M${start} ${y(one.value(stretch[0]))}${stretch.map((s) => `L${x(s.time)} ${y(one.value(s))}`).join("")}`;
+        if (one.area) nodes.push(svg("path", { class: `area ${one.tone}`, d: `${d}V${y(0)}H${start}Z` }));
+        nodes.push(svg("path", { class: `line ${one.tone} ${one.guide ? "dashed" : ""}`, d }));
       }
     }
 
-    let shown = samples.at(-1);
-    if (this.#pointer !== null) {
+    let shown = samples.findLast((s) => s.time === end);
+    const pointing = this.#pointer !== null && samples.length > 0;
+    if (pointing) {
       const distance = (sample) => Math.abs(x(sample.time) - this.#pointer);
       shown = samples.reduce((a, b) => (distance(a) < distance(b) ? a : b));
       nodes.push(svg("line", { class: "cursor", x1: x(shown.time), x2: x(shown.time), y1: margin.top, y2: y(0) }));
     }
-    this.#plot.replaceChildren(...nodes);
-    this.#legend.replaceChildren(...this.#series.map((series) => legendEntry(series, series.value(shown))));
+    const legend = series.map((one) => html(`span.dot.${one.tone}`, `${one.name} `, html("b", shown ? one.format(one.value(shown)) : unknown)));
+    patch(this, svg("svg", { role: "img", "aria-label": label, height }, nodes), html("div.legend", legend, pointing && html("span", moment(shown.time))));
   }
 }
 
-function legendEntry(series, value) {
-  return html("span", `dot ${series.tone}`, `${series.name} `, html("b", "", value === undefined ? "–" : series.format(value)));
-}
+customElements.define("time-chart", TimeChart);
 
 // roundUp returns the least 1, 2 or 5 times a power of ten that is at least n.
 function roundUp(n) {
@@ -91,18 +96,12 @@ function roundUp(n) {
   return power * ([1, 2, 5].find((m) => m * power >= n) ?? 10);
 }
 
-// runs splits a series wherever it was not measured, so that a gap looks like one.
-function runs(samples, series) {
+// stretches splits samples wherever nothing was measured, so that a gap looks like a gap.
+function stretches(samples) {
   const all = [];
-  let previous;
-  for (const sample of samples) {
-    if (series.value(sample) === undefined) {
-      previous = undefined;
-      continue;
-    }
-    if (!previous || sample.time - previous.time > longestGap) all.push([]);
+  samples.forEach((sample, i) => {
+    if (i === 0 || sample.time - samples[i - 1].time > longestGap) all.push([]);
     all.at(-1).push(sample);
-    previous = sample;
-  }
+  });
   return all;
 }

@@ -1,36 +1,58 @@
-// All of the page is built here, from nodes and text. Nothing is parsed as HTML, so keys stay text.
+// The whole page is built from nodes and text. Nothing is parsed as HTML, so users' keys stay text.
+//
+// A view builds fresh nodes at each poll, and patch copies what differs into the page. Nodes that stay
+// keep the keyboard's focus and the user's selection.
 
 export const byId = (id) => document.getElementById(id);
 
-export function html(tag, className, ...children) {
+// html makes an element from a name such as "li" or "span.dot.good". A plain object among the children
+// gives attributes, and children that are false, null, undefined or empty are left out.
+export function html(name, ...children) {
+  const [tag, ...classes] = name.split(".");
   const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.filter(Boolean));
+  if (classes.length) node.className = classes.join(" ");
+  return fill(node, children);
+}
+
+export const svg = (tag, ...children) => fill(document.createElementNS("http://www.w3.org/2000/svg", tag), children);
+
+function fill(node, children) {
+  for (const child of children.flat(Infinity).filter(Boolean)) {
+    if (child.constructor !== Object) node.append(child);
+    else for (const [name, value] of Object.entries(child)) node.setAttribute(name, value);
+  }
   return node;
 }
 
-export function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
+// patch makes the children of parent like the given nodes. A child is reused for a node with the same
+// tag and data-key. A child with an update method draws itself, and is only given the new node.
+export function patch(parent, ...children) {
+  const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+  const spare = new Map();
+  for (const old of parent.childNodes) spare.set(identity(old), [...(spare.get(identity(old)) ?? []), old]);
+  const wanted = [...fill(new DocumentFragment(), children).childNodes].map((fresh) => {
+    const old = spare.get(identity(fresh))?.shift();
+    if (old) copy(fresh, old);
+    return old ?? fresh;
+  });
+  for (const old of [...spare.values()].flat()) old.remove();
+
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    // Moving a node takes the focus from it, so the nodes before it are moved instead.
+    if (node.contains(document.activeElement)) next = node;
+    if (node === next) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
 }
 
-// fill replaces an element's children, unless the user has selected some of their text to copy it.
-export function fill(node, ...children) {
-  const selection = getSelection();
-  if (selection.isCollapsed || !node.contains(selection.anchorNode)) node.replaceChildren(...children);
+function copy(fresh, old) {
+  if (old.update) return old.update(fresh);
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  patch(old, ...fresh.childNodes);
 }
-
-// fillList is fill for a list, which says so when it is empty.
-export function fillList(node, items, whenEmpty) {
-  fill(node, ...(items.length ? items : [html("li", "empty", whenEmpty)]));
-}
-
-// pair puts a label, which is cut if it is long, beside its value.
-export function pair(label, value) {
-  label.title = label.textContent;
-  return html("div", "pair", label, html("span", "", value));
-}
-
-export const fact = (name, value) => html("div", "", html("dt", "", name), html("dd", "", value));

@@ -1,62 +1,100 @@
-// Polls the worker, and keeps the history that the charts draw.
+// Polls the worker, and shows the view that the address names. Start here.
 
-import { byId } from "./dom.js";
-import { byUrgency, showOverview } from "./overview.js";
-import { sample, showRoute } from "./route.js";
+import { addressOf, currentAddress } from "./address.js";
+import { fetchJSON, forgetAnswers, whenAnswered } from "./data.js";
+import { deadLettersView } from "./deadletters.js";
+import { byId, html, patch } from "./dom.js";
+import { moment } from "./format.js";
+import { keyView } from "./key.js";
+import { attentionView, mostPressing, showOverview } from "./overview.js";
+import { note } from "./parts.js";
+import { routeView } from "./route.js";
+import { searchView } from "./search.js";
 
 const pollEvery = 1_000;
-const patience = 5_000;
-const remembered = 300_000;
+// Figures older than this are marked as stale, although a request is still under way.
+const staleAfter = 8_000;
+
+// Each view takes the overview and the rest of its address, and returns its nodes.
+const views = new Map([
+  ["route", routeView],
+  ["key", keyView],
+  ["dead-letters", deadLettersView],
+  ["search", searchView],
+  ["attention", attentionView],
+]);
 
 let overview;
 let heardAt;
-let samples = new Map(); // by route ID
-let chosenID;
-
-function remember(time) {
-  const recent = (route) => (samples.get(route.id) ?? []).filter((s) => s.time > time - remembered);
-  samples = new Map(overview.routes.map((route) => [route.id, [...recent(route), sample(route, time)]]));
-}
 
 function show() {
   if (!overview) return;
-  const find = (id) => overview.routes.find((route) => route.id === id);
-  const chosen = find(location.hash.slice(1)) ?? find(chosenID) ?? byUrgency(overview.routes)[0];
-  chosenID = chosen?.id;
+  if (!views.has(currentAddress()[0]) && overview.routes.length) {
+    // The choice goes into the address, so that a reload or a shared link shows the same route.
+    history.replaceState(null, "", addressOf("route", mostPressing(overview).id));
+  }
+  const [name, ...args] = currentAddress();
+  const view = views.get(name) ?? (() => html("section.card.wide", html("h2", "No routes"), note("No worker that answered has a route.")));
   byId("main").hidden = false;
-  byId("route").hidden = !chosen;
-  showOverview(overview, chosen);
-  if (chosen) showRoute(chosen, samples.get(chosen.id));
+  showOverview(overview, name, args[0]);
+  // Keyed by its subject, so that nothing of one route or key is left over another's figures.
+  patch(byId("view"), html("div.cards", { "data-key": addressOf(name ?? "", args[0] ?? "", name === "key" ? args[1] : "") }, view(overview, ...args)));
 }
 
 function showLink(live) {
-  byId("link").textContent = live ? "live" : "no answer";
   byId("link").className = `badge dot ${live ? "good" : "bad"}`;
+  patch(byId("link"), live ? "live" : "no answer");
   byId("main").classList.toggle("stale", !live);
   byId("lost").hidden = live;
-  const age = heardAt ? ` These figures are from ${new Date(heardAt).toLocaleTimeString()}.` : "";
-  const text = live ? "" : `The worker does not answer.${age} Trying again.`;
-  // A screen reader announces each write.
-  if (byId("lost").textContent !== text) byId("lost").textContent = text;
-}
-
-async function fetchOverview() {
-  const answer = await fetch("api/status", { signal: AbortSignal.timeout(patience) });
-  if (!answer.ok) throw new Error(answer.statusText);
-  return answer.json();
+  patch(byId("lost"), !live && `The worker does not answer.${heardAt ? ` These figures are from ${moment(heardAt)}.` : ""} Trying again.`);
 }
 
 async function poll() {
-  const fresh = await fetchOverview().catch(() => null);
+  if (document.hidden && overview) return setTimeout(poll, pollEvery);
+  const overdue = setTimeout(() => showLink(false), staleAfter);
+  const fresh = await fetchJSON("api/status").catch(() => null);
+  clearTimeout(overdue);
   setTimeout(poll, pollEvery);
   showLink(fresh !== null);
   if (!fresh) return;
   overview = fresh;
   heardAt = Date.now();
-  remember(heardAt);
   show();
 }
 
-addEventListener("hashchange", show);
+function showAfresh() {
+  forgetAnswers();
+  show();
+}
+
+async function copy(button) {
+  const code = button.previousElementSibling;
+  getSelection().selectAllChildren(code);
+  // The clipboard exists only on localhost and HTTPS. Elsewhere the text is left selected.
+  const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+  patch(byId("said"), copied ? "Copied." : "The command is selected: copy it with your keyboard.");
+  setTimeout(() => patch(byId("said")), 2_500);
+}
+
+addEventListener("hashchange", () => {
+  showAfresh();
+  if (document.activeElement === document.body) byId("view").focus({ preventScroll: true });
+  // On a phone the view lies below the list of routes.
+  const { top } = byId("view").getBoundingClientRect();
+  if (top < 0 || top > innerHeight * 0.75) byId("view").scrollIntoView();
+});
+addEventListener("click", ({ target }) => {
+  if (target.matches(".copy")) copy(target);
+  if (target.matches(".refresh")) showAfresh();
+  if (target.matches("#skip")) byId("view").focus();
+});
+byId("search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const query = byId("query").value.trim();
+  if (!query) return;
+  location.hash = addressOf("search", query);
+  showAfresh();
+});
 byId("filter").addEventListener("input", show);
+whenAnswered(show);
 poll();

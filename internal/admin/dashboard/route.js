@@ -1,83 +1,122 @@
-// The panel for one route.
+// The view of one route.
 
-import { Chart } from "./chart.js";
-import { byId, fact, fill, fillList, html, pair } from "./dom.js";
-import { count, duration, heldBy, plural, rate, sentence, tone, visible, waiting } from "./format.js";
+import { addressOf } from "./address.js";
+import { chart } from "./chart.js";
+import { load } from "./data.js";
+import { reasonsCard } from "./deadletters.js";
+import { html } from "./dom.js";
+import { count, duration, heldBy, plural, rate, sentence, tone, unknown, visible, waiting, words } from "./format.js";
+import { bar, card, command, fact, keyLink, noSuchRoute, note, pair, rows } from "./parts.js";
 
-const traffic = new Chart(byId("traffic"));
-const backlog = new Chart(byId("backlog"));
+const spans = new Map([["5m", 300_000], ["1h", 3_600_000]]);
+const notRunning = "Unknown until a worker reports on it.";
 
-// sample is what the charts remember of a route. What no worker measured is left undefined.
-export function sample(route, time) {
-  if (!route.running) return { time, limits: {}, backlog: route.backlog_known ? route.backlog : undefined };
-  const limits = Object.fromEntries(route.limits.map((limit) => [limit.name, limit.per_second]));
-  return { time, limits, backlog: route.backlog, in: route.rate_in, out: route.rate_out };
-}
-
-export function showRoute(route, samples) {
-  fill(byId("name"), route.name);
-  fill(byId("state"), route.state);
-  byId("state").className = `badge ${tone(route)}`;
-  fill(byId("worker"), route.worker ? `on ${visible(route.worker)}` : "");
-  fill(byId("held-by"), heldBy(route));
-  fill(byId("orders"), ...route.orders.map((order) => html("li", "", html("span", "badge warn", "order"), sentence(order))));
-  fill(byId("facts"), ...facts(route));
-
-  // A keyed limit bounds each key, not the sum that the chart shows.
-  const guides = route.limits.filter((limit) => !limit.key).map((limit, _, all) => ({
-    name: all.length > 1 ? `Limit (${limit.name})` : "Limit",
-    tone: "warn", guide: true, value: (s) => s.limits[limit.name], format: rate,
-  }));
-  traffic.show(samples, [
-    { name: "In", tone: "busy", value: (s) => s.in, format: rate },
-    { name: "Out", tone: "good", area: true, value: (s) => s.out, format: rate },
-    ...guides,
-  ]);
-  backlog.show(samples, [{ name: "Waiting", tone: "backlog", area: true, value: (s) => s.backlog, format: count }]);
-
-  fillList(byId("limits"), route.limits.map(limitRow), route.running ? "This route has no limit." : "Not known until a worker runs it.");
-  fillList(byId("keys"), bars("backlog", route.busiest_keys.map(keyBar)), route.running ? "No key has a backlog." : "Not known until a worker runs it.");
-
-  const reasons = Object.entries(route.totals.dead_lettered_by ?? {}).filter(([, n]) => n > 0).sort((a, b) => b[1] - a[1]);
-  const rows = bars("bad", reasons.map(([reason, value]) => ({ label: html("code", "", reason), value })));
-  if (rows.length) rows.push(html("li", "empty", "Counted since the workers started."));
-  fillList(byId("reasons"), rows, "None since the workers started.");
-  fill(byId("dead-stored"), route.dead_letters ? `${count(route.dead_letters)} stored` : "");
-}
-
-function facts(route) {
-  const measured = (text) => (route.running ? text : "–");
+export function routeView(overview, id, spanName) {
+  const route = overview.routes.find((r) => r.id === id);
+  if (!route) return noSuchRoute(id);
   return [
-    fact("Waiting", waiting(route)),
-    fact("Oldest wait", measured(duration(route.oldest_wait_seconds))),
-    fact("Drains in", route.drain_seconds === null ? "–" : duration(route.drain_seconds)),
-    fact("In flight", measured(count(route.in_flight))),
-    fact("Lines", measured(count(route.lines))),
-    fact("Parked", measured(count(route.parked))),
-    fact("Delivered", count(route.totals.delivered)),
-    fact("Dropped", count(route.totals.dropped)),
+    headline(route),
+    charts(route, Date.parse(overview.time), spans.has(spanName) ? spanName : "5m"),
+    keysCard(route),
+    html(
+      "div.stack",
+      route.callers && callersCard(route.callers),
+      card("Limits", "", rows(route.limits.map(limitRow), route.running ? "This route has no limit." : notRunning)),
+      reasonsCard(overview, route),
+    ),
   ];
+}
+
+function headline(route) {
+  const measured = (text) => (route.running ? text : unknown);
+  const { delivered, dropped, lost } = route.totals;
+  const warning = (label, text) => html("li", html("span.badge.warn", label), sentence(text));
+  return html(
+    "section.card.wide",
+    html("h2", route.name, html(`span.badge.${tone(route)}`, words(route.state)), route.worker && html("small", `on ${visible(route.worker)}`)),
+    html("p.lead", heldBy(route)),
+    html(
+      "ul.remarks",
+      route.hung_calls > 0 && warning("hanging", `no answer yet to ${plural(route.hung_calls, "call")}, for up to ${duration(route.longest_call_seconds)}`),
+      lost > 0 && warning("lost", `the source removed ${plural(lost, "message")} that waited`),
+      route.orders.map((order) => warning("order", order)),
+    ),
+    route.state === "paused" && command("resume", [route.name]),
+    ["outage", "throttled"].includes(route.state) && command("resume", [route.name], { now: true }),
+    html(
+      "dl.facts",
+      fact("Waiting", waiting(route)),
+      route.scheduled > 0 && fact("Not yet due", count(route.scheduled)),
+      fact("Oldest wait", measured(duration(route.oldest_wait_seconds))),
+      fact("Drains in", route.drain_seconds === null ? unknown : duration(route.drain_seconds)),
+      fact("In flight", measured(count(route.in_flight))),
+      fact("Lines", measured(count(route.lines))),
+      fact("Parked", measured(count(route.parked))),
+      fact("Delivered", count(delivered)),
+      fact("Dropped", count(dropped)),
+    ),
+  );
+}
+
+function charts(route, now, spanName) {
+  const points = load("trend", { route: route.id }, 5_000).data ?? [];
+  const end = Math.max(now, points.at(-1)?.time ?? 0);
+  const samples = route.running ? [...points, { ...route, time: end }] : points;
+  const choice = [...spans.keys()].map((name) =>
+    html("a.span", { href: addressOf("route", route.id, name), "aria-current": name === spanName }, name),
+  );
+  const draw = (label, series) => chart({ label, samples, series, end, span: spans.get(spanName) });
+  // A limit with a key or a cost does not bound the number of messages that the chart shows.
+  const guides = route.limits.filter((limit) => !limit.key && !limit.cost).map((limit, _, all) => ({
+    name: all.length > 1 ? `Limit now (${limit.name})` : "Limit now",
+    tone: "warn", guide: true, value: () => limit.per_second, format: rate,
+  }));
+  return [
+    card("Traffic", ["messages a second ", choice], draw("Traffic in and out against the limits", [
+      { name: "In", tone: "busy", value: (s) => s.rate_in, format: rate },
+      { name: "Out", tone: "good", area: true, value: (s) => s.rate_out, format: rate },
+      ...guides,
+    ])),
+    card("Backlog", "messages", draw("Backlog over time", [{ name: "Waiting", tone: "backlog", area: true, value: (s) => s.backlog, format: count }])),
+  ];
+}
+
+function keysCard(route) {
+  const most = Math.max(1, ...route.busiest_keys.map((line) => line.waiting));
+  const items = route.busiest_keys.map(({ key, waiting, held_by, trouble }) =>
+    html(
+      "li",
+      { "data-key": key },
+      pair([keyLink(route, key), trouble && [" ", html("span.badge.warn", words(trouble))]], count(waiting)),
+      bar(trouble ? "warn" : "backlog", waiting, most),
+      held_by && html("small", visible(held_by)),
+    ),
+  );
+  const held = Object.entries(route.lines_in).filter(([state, lines]) => state !== "sound" && lines > 0);
+  const whenEmpty = route.keyed ? "No key has a backlog." : "This route has no keys.";
+  return card(
+    "Keys",
+    "waiting",
+    rows(items, route.running ? whenEmpty : notRunning),
+    held.length > 0 && note(`Lines that are held: ${held.map(([state, lines]) => `${count(lines)} ${words(state)}`).join(", ")}.`),
+    route.keyed && route.unread > 0 && note(`Not yet counted by key: ${plural(route.unread, "message")} in the source.`),
+  );
+}
+
+function callersCard({ listen, waiting, refused, refused_by }) {
+  const reasons = Object.entries(refused_by ?? {}).map(([reason, n]) => `${count(n)} ${words(reason)}`);
+  return card("Callers", listen, rows([
+    html("li", pair("Waiting for their turn", count(waiting))),
+    html("li", pair("Refused since the workers started", count(refused)), reasons.length > 0 && html("small", reasons.join(" · "))),
+  ]));
 }
 
 function limitRow(limit) {
   const notes = [
     limit.key && `for each ${visible(limit.key)}, ${plural(limit.budgets, "budget")}`,
+    limit.cost && `a message costs ${visible(limit.cost)}`,
     limit.shared && "shared with other routes",
     limit.overridden && "set by an operator",
   ].filter(Boolean);
-  const label = html("span", "", `${limit.name} · ${limit.algorithm.replace("_", " ")}`);
-  return html("li", "", pair(label, limit.rate), notes.length && html("small", "", notes.join(" · ")));
-}
-
-function keyBar({ key, waiting, held_by }) {
-  return { label: key ? html("code", "", visible(key)) : html("i", "", "no key"), value: waiting, note: held_by };
-}
-
-function bars(barTone, rows) {
-  const most = Math.max(1, ...rows.map((row) => row.value));
-  return rows.map(({ label, value, note }) => {
-    const bar = html("div", `bar ${barTone}`);
-    bar.style.width = `${Math.max(1, (100 * value) / most)}%`;
-    return html("li", "", pair(label, count(value)), bar, note && html("small", "", visible(note)));
-  });
+  return html("li", pair(`${limit.name} · ${words(limit.algorithm)}`, limit.rate), notes.length > 0 && html("small", notes.join(" · ")));
 }

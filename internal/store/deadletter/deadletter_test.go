@@ -252,6 +252,23 @@ func TestLargeLettersAreReadThroughALeafLink(t *testing.T) {
 	}
 }
 
+func TestACauseQuotesNoMessageAndNoAnswer(t *testing.T) {
+	t.Parallel()
+	for detail, want := range map[string]string{
+		`HTTP 400 Bad Request: {"error": "+15550100 is no number"}`: "HTTP 400 Bad Request",
+		"attempt 5: HTTP 503 Service Unavailable: try later":        "HTTP 503 Service Unavailable",
+		"attempt 5: no connection: it timed out":                    "no connection: it timed out",
+		`cost: {header.Tokens}: "private" is not a number`:          "cost: {header.Tokens}",
+		"it costs 900, and the limit allows at most 100":            "the limit allows at most 100",
+		"": "",
+	} {
+		msg, _ := Letter{Message: &message.Message{}, Reason: message.ReasonRejected, Detail: detail}.encode(1 << 20)
+		if got := causeOf(&store.Stored{Header: msg.Header}); got != (Cause{message.ReasonRejected, want}) {
+			t.Errorf("%s: got %+v", detail, got)
+		}
+	}
+}
+
 func TestATallyFollowsWhatIsStored(t *testing.T) {
 	t.Parallel()
 	s, ctx := open(t, Limits{}), t.Context()
@@ -278,10 +295,10 @@ func TestATallyFollowsWhatIsStored(t *testing.T) {
 		natstest.Must(t, choose(t, s, Filter{}).Each(ctx, func(k *Kept) error {
 			count := want[k.Route]
 			count.Total++
-			if count.ByReason == nil {
-				count.ByReason = map[message.Reason]uint64{}
+			if count.ByCause == nil {
+				count.ByCause = map[Cause]uint64{}
 			}
-			count.ByReason[k.Reason]++
+			count.ByCause[Cause{k.Reason, k.Detail}]++
 			want[k.Route] = count
 			return nil
 		}))

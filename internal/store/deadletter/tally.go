@@ -2,11 +2,14 @@ package deadletter
 
 import (
 	"context"
+	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/shaper/shaper/internal/natsmsg"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/message"
 )
@@ -15,14 +18,33 @@ import (
 type Count struct {
 	// Total is exact.
 	Total uint64
-	// ByReason counts the letters that have been read. Its sum is Total minus Uncounted.
-	ByReason map[message.Reason]uint64
-	// Uncounted is the number of letters whose reason is not known.
+	// ByCause counts the letters that have been read. Its sum is Total minus Uncounted.
+	ByCause map[Cause]uint64
+	// Uncounted is the number of letters that have not been read yet.
 	Uncounted uint64
 }
 
-// Tally counts the stored letters by route and reason. NATS counts only by route, so a Tally reads
-// each letter once and keeps a few bytes for it. An Update costs one request if nothing has changed,
+// Cause is what some letters have in common.
+type Cause struct {
+	Reason message.Reason
+	// Text is a part of their Detail that quotes neither a message nor a receiver's answer, such as
+	// "HTTP 400 Bad Request". It is empty for the letters of a route that already has mostCauses causes.
+	Text string
+}
+
+const mostCauses = 200
+
+// causeText skips the count of attempts or the cost that a detail may start with. It then matches an
+// HTTP status without the answer's body, or else the words before any quoted value.
+var causeText = regexp.MustCompile(`^(?:attempt \d+: |it costs \d+, and )?(HTTP \d+[^:]{0,60}|[^"]{0,160})`)
+
+func causeOf(m *store.Stored) Cause {
+	text := causeText.FindStringSubmatch(natsmsg.Unescape(m.Header.Get(detailHeader)))[1]
+	return Cause{message.Reason(m.Header.Get(reasonHeader)), strings.TrimRight(text, ": ")}
+}
+
+// Tally counts the stored letters by route and cause. NATS counts only by route, so a Tally reads
+// each letter once and keeps 16 bytes for it. An Update costs one request if nothing has changed,
 // reads only the new letters if some have come or the oldest have gone, and otherwise starts again.
 // Reading needs the permissions of "shaper dlq list".
 type Tally struct {
@@ -36,11 +58,24 @@ type Tally struct {
 }
 
 type routeTally struct {
-	// sequences and reasons describe the route's letters in order. A reason is an index into
-	// message.Reasons, or -1.
+	// sequences and counters describe the route's letters in order. A counter is the one in byCause
+	// that counts the letter.
 	sequences []uint64
-	reasons   []int8
-	byReason  map[int8]uint64
+	counters  []*uint64
+	byCause   map[Cause]*uint64
+}
+
+func (r *routeTally) add(m *store.Stored) {
+	cause := causeOf(m)
+	if r.byCause[cause] == nil && len(r.byCause) >= mostCauses {
+		cause.Text = ""
+	}
+	if r.byCause[cause] == nil {
+		r.byCause[cause] = new(uint64)
+	}
+	counter := r.byCause[cause]
+	*counter++
+	r.sequences, r.counters = append(r.sequences, m.Sequence), append(r.counters, counter)
 }
 
 // NewTally returns a Tally that has read nothing yet. It is safe for concurrent use.
@@ -69,13 +104,11 @@ func (t *Tally) Update(ctx context.Context, readFor time.Duration) (map[string]C
 	}
 	counts := map[string]Count{}
 	for subject, total := range census.Subjects {
-		count := Count{Total: total, ByReason: map[message.Reason]uint64{}, Uncounted: total}
+		count := Count{Total: total, ByCause: map[Cause]uint64{}, Uncounted: total}
 		if route := t.routes[subject]; route != nil {
-			for reason, n := range route.byReason {
-				if reason >= 0 && n > 0 {
-					count.ByReason[message.Reasons[reason]] = n
-					count.Uncounted -= n
-				}
+			for cause, n := range route.byCause {
+				count.ByCause[cause] = *n
+				count.Uncounted -= *n
 			}
 		}
 		counts[strings.TrimPrefix(subject, t.store.subject(""))] = count
@@ -92,24 +125,23 @@ func (t *Tally) restartLocked(census store.Census) {
 func (t *Tally) readLocked(ctx context.Context, census store.Census) {
 	for _, route := range t.routes {
 		gone, _ := slices.BinarySearch(route.sequences, census.First)
-		for _, reason := range route.reasons[:gone] {
-			route.byReason[reason]--
+		for _, counter := range route.counters[:gone] {
+			*counter--
 		}
-		route.sequences, route.reasons = route.sequences[gone:], route.reasons[gone:]
+		route.sequences, route.counters = route.sequences[gone:], route.counters[gone:]
+		maps.DeleteFunc(route.byCause, func(_ Cause, n *uint64) bool { return *n == 0 })
 	}
-	if t.read >= census.Last || len(census.Subjects) == 0 {
+	if t.read >= census.Last || len(census.Subjects) == 0 || ctx.Err() != nil {
 		return
 	}
 	err := t.store.letters.Scan(ctx, t.store.subject("*"), max(t.read+1, census.First), census.Last, func(batch []*store.Stored) error {
 		for _, m := range batch {
 			route := t.routes[m.Subject]
 			if route == nil {
-				route = &routeTally{byReason: map[int8]uint64{}}
+				route = &routeTally{byCause: map[Cause]*uint64{}}
 				t.routes[m.Subject] = route
 			}
-			reason := int8(slices.Index(message.Reasons, message.Reason(m.Header.Get(reasonHeader))))
-			route.sequences, route.reasons = append(route.sequences, m.Sequence), append(route.reasons, reason)
-			route.byReason[reason]++
+			route.add(m)
 			t.read = m.Sequence
 		}
 		return nil
