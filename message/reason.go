@@ -14,8 +14,13 @@ const (
 	ReasonShutdown         Reason = "shutdown"
 )
 
-// ReasonPurged is given in the result of a message that an operator purged. It never has a dead letter.
-const ReasonPurged Reason = "purged"
+// These are given in the results of messages that are dropped, and never in a dead letter.
+const (
+	// ReasonPurged is for a message that an operator purged.
+	ReasonPurged Reason = "purged"
+	// ReasonSuperseded is for a message that a newer one replaced, on a route that collapses.
+	ReasonSuperseded Reason = "superseded"
+)
 
 // Reasons lists the reasons that a dead letter can have.
 var Reasons = []Reason{ReasonOverflow, ReasonExpired, ReasonRejected, ReasonRetriesExhausted, ReasonCostTooHigh, ReasonBadMessage, ReasonShutdown}

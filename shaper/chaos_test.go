@@ -60,6 +60,12 @@ func newChaos(r *rig, seed uint64) *chaos {
 	c.body = make([]byte, oneOf(random, 0, 100<<10, 900<<10))
 	r.in.memory = oneOf[int64](random, 0, 0, 0, 64<<20)
 	c.route = Route{Name: "api", Source: r.in, Ordered: random.IntN(3) == 0}
+	switch random.IntN(4) {
+	case 0:
+		c.route.Collapse = Collapse{Key: "{subject}{header.Priority}", Wait: oneOf(random, 0, 300*ms)}
+	case 1:
+		c.route.NotBefore = oneOf(random, "3s", "{header.Priority}m")
+	}
 	c.reshape()
 	c.retune()
 	return c
@@ -78,7 +84,7 @@ func (c *chaos) retune() {
 		Concurrency: oneOf(random, 1, 4, 64), BatchSize: oneOf(random, 0, 0, 8), BatchWait: 50 * ms, ThrottleRoute: random.IntN(4) == 0,
 	}}
 	own := leaky(oneOf(random, "10/s", "100/s"), oneOf(random, "", "{subject}", "{subject.1}"))
-	if own.Cost = oneOf(random, "", "{header.Cost}"); sink.traits.BatchSize == 0 {
+	if own.Cost = oneOf(random, "", "{header.Cost}"); sink.traits.BatchSize == 0 && route.NotBefore == "" && route.Collapse.Key == "" {
 		own.Capacity = oneOf[int64](random, 0, 0, 50)
 	}
 	quota := limitOf(algorithms.FixedWindow, "1000/20s", oneOf(random, "", "{subject.1}"))
@@ -106,7 +112,7 @@ func (c *chaos) run() {
 	c.leases.cutOff.Store(false)
 	c.order(control.Orders{})
 	// A rate that was learned from refusals can be very low, and climbs back slowly.
-	for waited := 0; waited < 120 && (waited == 0 || c.status().Backlog > 0); waited++ {
+	for waited := 0; waited < 120 && (waited == 0 || c.status().Backlog+c.status().Scheduled > 0); waited++ {
 		time.Sleep(30 * time.Second)
 	}
 	if s := c.status(); s.Backlog > 0 {
@@ -210,11 +216,12 @@ func (c *chaos) checkEmpty() {
 	r.engine.do(func(schedule.Instant) {
 		route := reflect.ValueOf(r.route).Elem()
 		paths := [][]string{
-			{"receiver", "slots", "calls"}, {"receiver", "slots", "troubledCalls"}, {"backlog"}, {"blocked"}, {"retries"},
-			{"retriesInMemory"}, {"notes", "batches"}, {"state", "Values", "live"},
+			{"receiver", "slots", "calls"}, {"receiver", "slots", "troubledCalls"}, {"backlog"}, {"blocked"},
+			{"waits", "due", "entries"}, {"waits", "inMemory"}, {"waits", "recalls"}, {"collapser", "groups", "all"},
+			{"notes", "batches"}, {"state", "Values", "live"},
 			{"gate", "waiting", "entries"}, {"saving", "waiting", "entries"},
 			{"parked", "records"}, {"parked", "count"}, {"parked", "lines"}, {"parked", "weight"}, {"parked", "transit"},
-			{"s", "ready", "entries"}, {"s", "sleepers", "entries"}, {"s", "expiries", "entries"}, {"s", "retries", "entries"},
+			{"s", "ready", "entries"}, {"s", "sleepers", "entries"}, {"s", "expiries", "entries"},
 		}
 		if r.classifier.Keyed() {
 			paths = append(paths, []string{"lines", "Table", "all"})
@@ -239,7 +246,7 @@ func (c *chaos) checkSettledOnce() {
 	t, ends := c.t, map[uint64]int{}
 	last := map[string]uint64{}
 	for _, m := range c.delivered {
-		if ends[m.sequence]++; c.route.Ordered && m.sequence < last[m.subject] {
+		if ends[m.sequence]++; c.route.Ordered && c.route.NotBefore == "" && m.sequence < last[m.subject] {
 			t.Errorf("message %d was delivered after %d", m.sequence, last[m.subject])
 		}
 		last[m.subject] = m.sequence

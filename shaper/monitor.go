@@ -86,7 +86,7 @@ func (m *monitor) rates() (in, out float64) {
 }
 
 var states = map[schedule.Cause]stats.State{
-	schedule.Idle: stats.StateIdle, schedule.Flowing: stats.StateFlowing, schedule.KeysHeld: stats.StateKeysHeld, schedule.Pacing: stats.StatePacing,
+	schedule.Idle: stats.StateIdle, schedule.Flowing: stats.StateFlowing, schedule.Scheduled: stats.StateScheduled, schedule.KeysHeld: stats.StateKeysHeld, schedule.Pacing: stats.StatePacing,
 	schedule.Saturated: stats.StateSaturated, schedule.Retrying: stats.StateRetrying, schedule.Throttling: stats.StateThrottled,
 	schedule.Down: stats.StateOutage, schedule.Paused: stats.StatePaused, schedule.Blocked: stats.StateBlocked,
 }

@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/internal/store/parking"
 	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/internal/timer"
 	"github.com/shaper/shaper/message"
@@ -28,12 +29,12 @@ const maxKeyDelay = 500 * time.Millisecond
 
 var errStoreReplaced = errors.New("parked messages have been deleted from NATS")
 
+// CanPark implements schedule.Source.
+func (p *parker) CanPark() bool { return p.runner.stores.parking != nil && p.runner.engine.allowed() }
+
 // Congested implements schedule.Source.
 func (p *parker) Congested() bool {
 	r := p.runner
-	if r.stores.parking == nil || !r.engine.allowed() {
-		return false
-	}
 	// Pending is up to a second old, so half a window stands in for what has come since.
 	s := r.reader.State()
 	return s.Full && float64(s.Pending+int64(r.window.size/2)) >= r.window.outflow*maxKeyDelay.Seconds()
@@ -45,7 +46,7 @@ func (p *parker) parkLocked(park *schedule.Park) {
 	msgs := messagesOf(park.Items)
 	var refs []stored.Ref
 	var err error
-	r.startTaskLocked(func() { refs, err = r.stores.parking.Write(r.writes, r.env.RouteID, msgs) }, func(now schedule.Instant) {
+	r.startTaskLocked(func() { refs, err = r.stores.parking.Write(r.writes, r.env.RouteID, r.classifier, msgs) }, func(now schedule.Instant) {
 		if park.Clashes(refs) {
 			r.fail(errStoreReplaced)
 			clear(refs)
@@ -105,11 +106,16 @@ func (p *parker) readBack(refs []stored.Ref) []*schedule.Item {
 	}
 }
 
-// deleteLocked removes the parked records that have no message left.
+// deleteLocked removes the parked records that have no message left, and shrinks those that have few.
 func (p *parker) deleteLocked(del *schedule.Delete) {
 	r := p.runner
-	var err error
-	r.startTaskLocked(func() { err = r.stores.parking.Delete(r.writes, del.Records) }, func(schedule.Instant) { del.Done(err == nil) })
+	var deleteErr, shrinkErr error
+	r.startTaskLocked(func() {
+		if len(del.Shrink) > 0 {
+			shrinkErr = r.stores.parking.Shrink(r.running, r.env.RouteID, r.classifier, del.Shrink)
+		}
+		deleteErr = r.stores.parking.Delete(r.writes, del.Records)
+	}, func(now schedule.Instant) { del.Done(deleteErr == nil, shrinkErr == nil, now) })
 }
 
 // findReplays takes in what has been handed to the route since it started: replayed dead letters,
@@ -124,8 +130,9 @@ func (p *parker) findReplays() {
 		r.startTaskLocked(func() {
 			// After an error, the next poll goes on from the last record.
 			_ = r.stores.parking.ScanReplays(r.running, r.env.RouteID, p.lastRecord, func(record uint64, msgs []message.Message) {
-				r.engine.do(func(schedule.Instant) {
-					r.route.Index(record, msgs)
+				found := parking.RecordOf(record, msgs, r.classifier)
+				r.engine.do(func(now schedule.Instant) {
+					r.route.Index(found, now)
 					r.route.Indexed()
 				})
 				p.lastRecord = record

@@ -16,6 +16,7 @@ import (
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/template"
+	"github.com/shaper/shaper/internal/timing"
 )
 
 // plan is a Route that has been checked, with its defaults filled in. It is immutable.
@@ -23,6 +24,7 @@ type plan struct {
 	Route
 	limitIDs   control.LimitIDs
 	classifier *schedule.Classifier
+	hours      timing.Hours
 	results    *template.Template // nil if there are none
 	// leases names what a worker must hold to run the route: itself, and then its shared limits.
 	leases []string
@@ -99,8 +101,33 @@ func newPlan(r Route) (*plan, error) {
 			return nil, fmt.Errorf("results: %w", err)
 		}
 	}
-	p.classifier, err = schedule.NewClassifier(schedule.Shape{Key: r.Key, Ordered: r.Ordered, Priority: r.Priority}, limits)
+	if err := p.checkTiming(); err != nil {
+		return nil, err
+	}
+	p.classifier, err = schedule.NewClassifier(schedule.Shape{
+		Key: r.Key, Ordered: r.Ordered, Priority: r.Priority, NotBefore: r.NotBefore, Timezone: r.Timezone, CollapseKey: r.Collapse.Key,
+	}, limits)
 	return p, err
+}
+
+// checkTiming checks NotBefore, Hours and Collapse, apart from their templates, and reads the hours.
+func (p *plan) checkTiming() (err error) {
+	c := p.Collapse
+	switch {
+	case c.Wait < 0 || c.Longest != 0 && c.Longest < c.Wait:
+		return errors.New("a Collapse's Wait cannot be negative, or longer than its Longest")
+	case c.Key == "" && c != Collapse{}:
+		return errors.New("a Collapse needs a Key")
+	case p.Timezone != "" && len(p.Hours) == 0:
+		return errors.New("a Timezone needs Hours")
+	case (p.NotBefore != "" || c.Key != "") && slices.ContainsFunc(p.Limits, func(l Limit) bool { return l.overflow() != Wait }):
+		return errors.New(rules.TimedLimits + " can only wait")
+	}
+	p.hours, err = timing.ParseHours(p.Hours)
+	if err != nil {
+		return fmt.Errorf("hours: %w", err)
+	}
+	return nil
 }
 
 func (l Limit) check() error {
@@ -193,7 +220,8 @@ func (p *plan) policy(orders map[string]control.Orders, now time.Time) schedule.
 	own := orders[p.leases[0]]
 	policy := schedule.Policy{
 		Limits: p.limits(orders, now), MaxWait: p.MaxWait, DropExpired: p.DropExpired,
-		Policy:      receiver.Policy{Attempts: p.Retry.Attempts, Backoff: p.Retry.Backoff, MaxBackoff: p.Retry.MaxBackoff},
+		Policy: receiver.Policy{Attempts: p.Retry.Attempts, Backoff: p.Retry.Backoff, MaxBackoff: p.Retry.MaxBackoff},
+		Hours:  p.hours, CollapseWait: p.Collapse.Wait, CollapseLongest: cmp.Or(p.Collapse.Longest, 10*p.Collapse.Wait),
 		MemoryLimit: p.Source.MemoryLimit(), Paused: own.Paused,
 	}
 	for _, key := range own.PausedKeys {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/internal/store/parking"
+	"github.com/shaper/shaper/internal/stored"
 )
 
 // restore finds where the route's last run left off, and indexes its parked messages. It returns the
@@ -69,18 +71,19 @@ func (p *parker) scan(ctx context.Context, held []Message) (parked map[uint64]bo
 	for _, m := range held {
 		published[m.Sequence] = m.Published
 	}
-	err = r.stores.parking.Scan(ctx, r.env.RouteID, func(record uint64, msgs []Message) {
-		for i := range msgs {
-			m := &msgs[i]
-			if m.Published.After(newest) {
-				newest = m.Published
+	now := r.engine.clock.now()
+	err = r.stores.parking.Scan(ctx, r.env.RouteID, r.classifier, func(rec stored.Record) {
+		for _, tag := range rec.Tags {
+			at := time.Unix(0, tag.Published)
+			if at.After(newest) {
+				newest = at
 			}
-			if m.Replay == nil && published[m.Sequence].Equal(m.Published) {
-				parked[m.Sequence] = true
+			if !tag.Replay && published[tag.Sequence].Equal(at) {
+				parked[tag.Sequence] = true
 			}
 		}
-		r.route.Index(record, msgs)
-		p.lastRecord = record
+		r.route.Index(rec, now)
+		p.lastRecord = max(p.lastRecord, rec.Sequence)
 	})
 	return parked, newest, err
 }
@@ -91,7 +94,7 @@ func (p *parker) parkAndIndex(ctx context.Context, msgs []*Message, parked map[u
 	if len(msgs) == 0 {
 		return
 	}
-	refs, _ := r.stores.parking.Write(ctx, r.env.RouteID, msgs)
+	refs, _ := r.stores.parking.Write(ctx, r.env.RouteID, r.classifier, msgs)
 	records := map[uint64][]Message{}
 	for i, ref := range refs {
 		if ref != 0 {
@@ -100,6 +103,6 @@ func (p *parker) parkAndIndex(ctx context.Context, msgs []*Message, parked map[u
 		}
 	}
 	for record, msgs := range records {
-		r.route.Index(record, msgs)
+		r.route.Index(parking.RecordOf(record, msgs, r.classifier), r.engine.clock.now())
 	}
 }

@@ -66,8 +66,25 @@ type Route struct {
 	MaxWait time.Duration
 	// DropExpired drops expired messages, which otherwise become dead letters.
 	DropExpired bool
+	// NotBefore is a template of when a message joins its line: a time with a zone, a Unix time, or a
+	// duration after its publication.
+	NotBefore string
+	// Hours is when calls may start, as in "mon-fri 08:00-21:00". Timezone is a template of their zone,
+	// by default "UTC".
+	Hours    []string
+	Timezone string
+	Collapse Collapse
 	// Results is the subject on which each final outcome is published.
 	Results string
+}
+
+// Collapse sends only the newest of a line's waiting messages that have the same value of Key, which is a
+// template. The zero Collapse sends them all.
+type Collapse struct {
+	Key string
+	// Wait holds the newest until its key has been quiet for so long, but for at most Longest. The default
+	// for that is ten times Wait.
+	Wait, Longest time.Duration
 }
 
 // Limit is one rule that all of a route's calls keep. Key, Cost and ActualCost are templates.

@@ -131,6 +131,7 @@ func (r *runner) attach(s settings, unsettled []*Message) error {
 			return
 		}
 		r.engine.addLocked(r)
+		r.writers[0].beforeWrite = r.saveMarkLocked
 		r.admitLocked(items, now)
 		r.engine.sched.Attach(r.route, now)
 		r.attached, r.window.measuredAt = true, now
@@ -187,7 +188,7 @@ func (r *runner) applyLocked(s settings, sink *openSink, now schedule.Instant) e
 		}
 	}
 	r.policy = policy
-	r.window.setBounds(policy, r.classifier.Keyed())
+	r.window.setBounds(policy, r.classifier.Keyed() || s.plan.NotBefore != "" || r.route.Collapses())
 	r.resizeWindowLocked(now)
 	r.markDirtyLocked()
 	return r.route.SetPolicy(policy, sink, shared, now)
@@ -221,12 +222,15 @@ func (r *runner) saveLocked(state *checkpoint.State, now schedule.Instant) {
 		r.route.Stop()
 		r.fail(fmt.Errorf("%s: %w", w.owner, w.problem))
 	}
-	// A message is metered only once, so if one that overflowed lost its ack in a crash, it would be
-	// delivered. The source's mark, which covers that ack, is therefore saved with the meters.
-	if w == r.writers[0] && r.settler.overflowSettled && !w.busy {
-		r.settler.ackLocked()
-		w.state.SetMark(r.reader.Mark())
-		r.settler.overflowSettled = false
-	}
 	w.saveLocked(now)
+}
+
+// saveMarkLocked puts the source's mark, which covers the acks so far, in the next write of the route's own
+// state, if a message has been settled that would be sent should a crash lose its ack.
+func (r *runner) saveMarkLocked() {
+	if r.settler.markDue {
+		r.settler.ackLocked()
+		r.writers[0].state.SetMark(r.reader.Mark())
+		r.settler.markDue = false
+	}
 }

@@ -19,9 +19,10 @@ type settler struct {
 	letterProblem error
 	// settled counts the messages that have been through all the steps.
 	settled uint64
-	// overflowSettled says that a message which overflowed was settled since the source's mark was saved.
-	overflowSettled bool
-	lastLogged      *schedule.Disposition
+	// markDue says that, since the source's mark was saved, a message was settled that must not come again:
+	// one that overflowed is not metered twice, and one that was superseded may no longer have a successor.
+	markDue    bool
+	lastLogged *schedule.Disposition
 }
 
 // step holds the messages that wait for one of a settler's steps. One group is under way at a time.
@@ -141,9 +142,12 @@ func (s *settler) settleLocked(it *schedule.Item) {
 	r := s.runner
 	countOutcome(r.totals, it)
 	s.settled++
+	s.markDue = s.markDue || s.runner.route.Collapses()
 	if d := it.Disposition; d != nil {
-		s.overflowSettled = s.overflowSettled || d.Reason == message.ReasonOverflow
-		s.logLocked(d)
+		s.markDue = s.markDue || d.Reason == message.ReasonOverflow
+		if d.Reason != message.ReasonSuperseded {
+			s.logLocked(d)
+		}
 	}
 	if it.Settled() {
 		s.acks = append(s.acks, it.Sequence)

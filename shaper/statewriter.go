@@ -33,6 +33,8 @@ type stateWriter struct {
 	busy              bool
 	retryAt, verifyAt schedule.Instant
 	problem           error
+	// beforeWrite, if set, may add to the state just before it is written.
+	beforeWrite func()
 	// fenced is set once nothing more may be written: another worker has the journal, or it is closed.
 	fenced bool
 }
@@ -56,6 +58,9 @@ func openStateWriter(ctx context.Context, e *engine, s *stores, owner string, li
 func (w *stateWriter) saveLocked(now schedule.Instant) {
 	if w.busy || w.fenced || now < w.retryAt || !w.state.Dirty() {
 		return
+	}
+	if w.beforeWrite != nil {
+		w.beforeWrite()
 	}
 	batch := w.state.Batch(now)
 	w.startLocked(func() error { return w.write(batch) }, func(err error, now schedule.Instant) {

@@ -16,6 +16,7 @@ import (
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/journal"
+	"github.com/shaper/shaper/internal/store/parking"
 	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/internal/timer"
 )
@@ -42,12 +43,13 @@ type journalWriter interface {
 }
 
 type parkingStore interface {
-	Write(ctx context.Context, routeID string, msgs []*Message) ([]stored.Ref, error)
+	Write(ctx context.Context, routeID string, tagger parking.Tagger, msgs []*Message) ([]stored.Ref, error)
 	WriteReplay(ctx context.Context, routeID string, msgs []*Message) ([]stored.Ref, error)
 	Read(ctx context.Context, routeID string, refs []stored.Ref) ([]Message, error)
-	Scan(ctx context.Context, routeID string, visit func(record uint64, msgs []Message)) error
+	Scan(ctx context.Context, routeID string, tagger parking.Tagger, visit func(stored.Record)) error
 	ScanReplays(ctx context.Context, routeID string, after uint64, visit func(record uint64, msgs []Message)) error
 	Delete(ctx context.Context, records []uint64) error
+	Shrink(ctx context.Context, routeID string, tagger parking.Tagger, records []stored.Record) error
 }
 
 type letterStore interface {

@@ -15,6 +15,7 @@ import (
 	"github.com/shaper/shaper/internal/handover"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/internal/store/journal"
+	"github.com/shaper/shaper/internal/store/parking"
 	"github.com/shaper/shaper/internal/stored"
 )
 
@@ -155,7 +156,7 @@ func (l *life) Put(_ context.Context, letters []deadletter.Letter) []error {
 	return nil
 }
 
-func (l *life) Write(_ context.Context, route string, msgs []*Message) ([]stored.Ref, error) {
+func (l *life) Write(_ context.Context, route string, _ parking.Tagger, msgs []*Message) ([]stored.Ref, error) {
 	return l.park(record{route: route}, msgs)
 }
 
@@ -195,12 +196,12 @@ func (l *life) Read(_ context.Context, _ string, refs []stored.Ref) (msgs []Mess
 	return msgs, err
 }
 
-func (l *life) Scan(_ context.Context, route string, visit func(uint64, []Message)) error {
+func (l *life) Scan(_ context.Context, route string, tagger parking.Tagger, visit func(stored.Record)) error {
 	var records map[uint64]record
 	err := l.write(func() { records = maps.Clone(l.records) })
 	for _, sequence := range slices.Sorted(maps.Keys(records)) {
 		if records[sequence].route == route {
-			visit(sequence, slices.Clone(records[sequence].msgs))
+			visit(parking.RecordOf(sequence, slices.Clone(records[sequence].msgs), tagger))
 		}
 	}
 	return err
@@ -208,6 +209,11 @@ func (l *life) Scan(_ context.Context, route string, visit func(uint64, []Messag
 
 func (l *life) ScanReplays(context.Context, string, uint64, func(uint64, []Message)) error {
 	return errors.ErrUnsupported // only the worker's poll asks, and these tests have none
+}
+
+// Shrink only takes its time, since no test here measures space.
+func (l *life) Shrink(context.Context, string, parking.Tagger, []stored.Record) error {
+	return l.write(func() {})
 }
 
 func (l *life) Delete(_ context.Context, records []uint64) error {
@@ -220,8 +226,9 @@ func (l *life) Delete(_ context.Context, records []uint64) error {
 
 // stream is a Source. It keeps what has no ack, and gives that to the next reader first.
 type stream struct {
-	world  *world
-	memory int64
+	world    *world
+	memory   int64
+	ackDelay time.Duration
 
 	msgs    []Message
 	next    int // the first that was never read
@@ -251,10 +258,13 @@ func (s *stream) publish(subject string, n int) {
 func (s *stream) Prepare(context.Context, Env) error { return nil }
 func (s *stream) MemoryLimit() int64                 { return s.memory }
 
-func (s *stream) Open(context.Context, Env, []byte) (Reader, error) {
+func (s *stream) Open(_ context.Context, _ Env, mark []byte) (Reader, error) {
 	s.world.mu.Lock()
 	defer s.world.mu.Unlock()
-	return &streamReader{stream: s, life: s.world.life, stopped: make(chan struct{})}, nil
+	for acked := (stored.Reader{Rest: mark}); len(acked.Rest) > 0; {
+		delete(s.unacked, uint64(acked.Int()))
+	}
+	return &streamReader{stream: s, life: s.world.life, stopped: make(chan struct{}), acked: map[uint64]bool{}}, nil
 }
 
 type streamReader struct {
@@ -264,6 +274,7 @@ type streamReader struct {
 	stop    sync.Once
 	stopped chan struct{}
 	acking  sync.WaitGroup
+	acked   map[uint64]bool // the sequences that Ack has been given
 }
 
 func (r *streamReader) isFull() bool { return r.memory == 0 && len(r.unacked) >= smallWindow }
@@ -296,8 +307,19 @@ func (r *streamReader) Read(ctx context.Context, buf []Message) ([]Message, erro
 }
 
 func (r *streamReader) Ack(sequences []uint64) {
+	if len(sequences) == 0 {
+		return
+	}
 	sequences = slices.Clone(sequences)
+	r.world.mu.Lock()
+	for _, sequence := range sequences {
+		r.acked[sequence] = true
+	}
+	r.world.mu.Unlock()
+	// Acks may be stored out of order, so a crash can lose an early one and keep a later one.
+	delay := time.Duration(sequences[0]%3) * r.ackDelay
 	r.acking.Go(func() {
+		time.Sleep(delay)
 		_ = r.life.write(func() {
 			for _, sequence := range sequences {
 				delete(r.unacked, sequence)
@@ -314,8 +336,18 @@ func (r *streamReader) State() SourceState {
 }
 
 func (r *streamReader) SetWindow(int) {}
-func (r *streamReader) Mark() []byte  { return nil }
 func (r *streamReader) Stop()         { r.stop.Do(func() { close(r.stopped) }) }
+
+// Mark lists the acks that have not yet been stored, as the real source's does.
+func (r *streamReader) Mark() (mark []byte) {
+	r.world.mu.Lock()
+	defer r.world.mu.Unlock()
+	maps.DeleteFunc(r.acked, func(sequence uint64, _ bool) bool { return !r.unacked[sequence] })
+	for _, sequence := range slices.Sorted(maps.Keys(r.acked)) {
+		mark = stored.AppendInts(mark, int64(sequence))
+	}
+	return mark
+}
 
 func (r *streamReader) Close(context.Context) error {
 	r.acking.Wait()

@@ -28,6 +28,7 @@ type State string
 const (
 	StateIdle      State = "idle"      // nothing waits
 	StateFlowing   State = "flowing"   // messages leave as they come
+	StateScheduled State = "scheduled" // messages wait only for their time, or for the route's hours
 	StateKeysHeld  State = "keys_held" // single keys are paused, throttled or down, and the others flow
 	StatePacing    State = "pacing"    // messages wait for a limit
 	StateSaturated State = "saturated" // messages wait for calls in flight
@@ -42,7 +43,7 @@ const (
 
 // States lists every State.
 var States = []State{
-	StateIdle, StateFlowing, StateKeysHeld, StatePacing, StateSaturated, StateRetrying, StateThrottled, StateOutage,
+	StateIdle, StateFlowing, StateScheduled, StateKeysHeld, StatePacing, StateSaturated, StateRetrying, StateThrottled, StateOutage,
 	StatePaused, StateBlocked, StateStarting, StateStandby,
 }
 
@@ -63,10 +64,12 @@ type Route struct {
 	Limits  []Limit `json:"limits"`
 
 	// Backlog counts all that is not settled: in the source, in memory, parked and in flight.
-	Backlog  int64 `json:"backlog"`
-	Parked   int64 `json:"parked"`
-	InFlight int   `json:"in_flight"`
-	Lines    int   `json:"lines"`
+	Backlog int64 `json:"backlog"`
+	Parked  int64 `json:"parked"`
+	// Scheduled counts the messages that are not yet due. They are not in Backlog.
+	Scheduled int64 `json:"scheduled"`
+	InFlight  int   `json:"in_flight"`
+	Lines     int   `json:"lines"`
 	// Unread is the part of Backlog that is still only in the source, and so is not yet counted by key.
 	Unread int64 `json:"unread"`
 	// Held is the part of Backlog that waits in lines with trouble of their own, or for its hours.

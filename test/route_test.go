@@ -24,7 +24,7 @@ func (r *rig) leaveBehind(id string) {
 	must(t, err)
 	parked, err := parking.Open(ctx, space)
 	must(t, err)
-	_, err = parked.Write(ctx, id, []*message.Message{m})
+	_, err = parked.WriteReplay(ctx, id, []*message.Message{m})
 	must(t, err)
 	journals, err := journal.Open(ctx, space)
 	must(t, err)

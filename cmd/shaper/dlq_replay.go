@@ -25,7 +25,9 @@ overflow, and max_wait counts from now. No worker needs to be running.
 Each letter is moved once, so a replay that was interrupted or killed can be run again.
 
 --exec runs a shell command for each letter, with the body on stdin, and sends what the command writes
-to stdout. If the command fails or writes nothing, that letter stays as it is.`,
+to stdout. If the command fails or writes nothing, that letter stays as it is.
+
+On a route that collapses, an old letter can overwrite newer state at the receiver, so it asks first.`,
 		Example: `  shaper dlq replay --route sms
   shaper dlq replay --reason retries_exhausted --since 2h
   shaper dlq replay --detail "missing field" --exec "jq -c '.text = .message'" --dry-run
@@ -33,6 +35,7 @@ to stdout. If the command fails or writes nothing, that letter stays as it is.`,
 	}
 	cmd.Flags().String("exec", "", "pass each body through this shell `command`")
 	addDryRunFlag(cmd)
+	addYesFlag(cmd)
 	return withLetters(cmd, replayLetters)
 }
 
@@ -69,6 +72,8 @@ func replayLetters(ctx context.Context, job letterJob) error {
 	replay := job.replay
 	if job.isDryRun() {
 		replay = job.previewReplay
+	} else if err := job.confirmIfCollapsing(ctx); err != nil {
+		return err
 	}
 	count, err := replay(ctx, how)
 	if err == nil && left > 0 {
@@ -173,4 +178,29 @@ func (job letterJob) finish(verb string, count uint64, err error) error {
 	}
 	_, printErr := fmt.Fprintf(job.cmd.OutOrStdout(), "%s %s.\n", words, term.Plural(count, "dead letter"))
 	return cmp.Or(err, printErr)
+}
+
+// confirmIfCollapsing asks before letters are replayed to a route that collapses.
+func (job letterJob) confirmIfCollapsing(ctx context.Context) error {
+	collapsing := map[string]string{}
+	for _, route := range job.file.Worker.Routes {
+		if route.Collapse.Key != "" {
+			collapsing[cmp.Or(route.ID, route.Name)] = route.Name
+		}
+	}
+	if len(collapsing) == 0 {
+		return nil
+	}
+	var name string
+	found := errors.New("found")
+	err := job.Each(ctx, func(k *deadletter.Kept) error {
+		if name = collapsing[cmp.Or(k.RouteID, k.Route)]; name != "" {
+			return found
+		}
+		return nil
+	})
+	if !errors.Is(err, found) {
+		return err
+	}
+	return confirm(job.cmd, fmt.Sprintf("Route %q sends only the last message of each key, so an old one may overwrite newer state at the receiver. Replay anyway?", name))
 }

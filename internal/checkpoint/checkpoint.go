@@ -55,11 +55,11 @@ func (s *State) Resume(limits []budget.Limit, now budget.Instant) error {
 // Urgent reports whether messages, or a stop, are waiting for the next Batch.
 func (s *State) Urgent() bool { return s.Budgets.Urgent() || s.hurried > s.made }
 
-// Hurry makes the next Batch urgent, and returns its number.
-func (s *State) Hurry() uint64 {
-	s.hurried = s.made + 1
-	return s.hurried
-}
+// NextBatch returns the number of the Batch that will have whatever has changed by now.
+func (s *State) NextBatch() uint64 { return s.made + 1 }
+
+// Hurry makes the State Urgent until the Batch with this number has been made.
+func (s *State) Hurry(batch uint64) { s.hurried = max(s.hurried, batch) }
 
 // Attempted reports whether the Batch with this number has been stored, or has failed to be.
 func (s *State) Attempted(batch uint64) bool { return batch <= s.answered }

@@ -95,6 +95,7 @@ func (d *decoder) route(t *routeTable, shared map[string]sharedLimit) shaper.Rou
 		route.Priority = t.Priority.v
 	}
 	d.checkKey(&t.Key)
+	d.timing(t, &route)
 	if t.Expired.state == given && !t.MaxWait.written() {
 		d.warn(&t.Expired, "has no effect without max_wait")
 	}
@@ -105,6 +106,8 @@ func (d *decoder) route(t *routeTable, shared map[string]sharedLimit) shaper.Rou
 	var onlyWait string
 	if t.Sink.Batch.written() {
 		onlyWait = rules.BatchLimits
+	} else if t.NotBefore.written() || t.Collapse.written() {
+		onlyWait = rules.TimedLimits
 	}
 	names := nameLines{}
 	for _, l := range t.Limits.items {

@@ -145,6 +145,7 @@ func (t *routeTable) lines() string {
 	return cmp.Or(when(len(keys) > 0, "one for each %s, taking turns", strings.Join(keys, " and ")), "all messages wait in one") +
 		when(t.Ordered.on, "; one message of a line is in flight at a time") +
 		when(t.Priority.written() && t.Priority.v != "0", "; priority %s", &t.Priority) +
+		t.timingSummary() +
 		when(t.MaxWait.written(), "; a message older than %s %s", &t.MaxWait, describePolicy(&t.Expired))
 }
 

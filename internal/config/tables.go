@@ -74,6 +74,10 @@ type routeTable struct {
 	Priority     numberOrTemplate `toml:"priority" doc:"A number or a template. Where lines compete for a limit, the higher goes first. The default is 0."`
 	MaxWait      duration         `toml:"max_wait" doc:"The age, from publication, past which a message expires. By default none does."`
 	Expired      enum             `toml:"expired" words:"dead_letter drop" default:"dead_letter" doc:"What becomes of a message older than max_wait."`
+	NotBefore    templateValue    `toml:"not_before" doc:"A template of when a message joins its line: a time with a zone, a Unix time, or a duration after publication."`
+	Hours        list[text]       `toml:"hours" most:"64" doc:"When calls may start, such as mon-fri 08:00-21:00. With no days, a span is for every day."`
+	Timezone     templateValue    `toml:"timezone" doc:"A template of the time zone of hours. The default is UTC."`
+	Collapse     collapseTable    `toml:"collapse" doc:"Sends only the newest of a line's waiting messages that share a key."`
 	SharedLimits list[text]       `toml:"shared_limits" most:"64" form:"name" doc:"The names of the shared limits that also apply."`
 	Source       sourceTable      `toml:"source" is:"required" doc:"Where messages come from."`
 	Limits       list[limitTable] `toml:"limit" most:"64" doc:"A message leaves when all of its limits allow it."`
@@ -120,6 +124,13 @@ type overrideTable struct {
 	Rate     rate        `toml:"rate" doc:"The rate for this key."`
 	Burst    wholeNumber `toml:"burst" for:"token_bucket" min:"1" doc:"The burst for this key."`
 	Capacity wholeNumber `toml:"capacity" for:"leaky_bucket" min:"1" doc:"The capacity for this key."`
+}
+
+type collapseTable struct {
+	position
+	Key     templateValue `toml:"key" is:"required" doc:"A template. A message supersedes the waiting ones of its line that have the same value."`
+	Wait    duration      `toml:"wait" min:"0" default:"0s" doc:"Holds the newest message until its key has been quiet for so long."`
+	Longest duration      `toml:"longest" doc:"The most that wait holds a busy key. The default is ten times wait."`
 }
 
 type retryTable struct {

@@ -111,7 +111,7 @@ func TestARouteThatNobodyRunsHasItsBacklogAndOrders(t *testing.T) {
 	}
 	parked, err := parking.Open(ctx, space)
 	natstest.Must(t, err)
-	_, err = parked.Write(ctx, "old", []*message.Message{{Subject: "jobs", Sequence: 1, Published: time.Now()}})
+	_, err = parked.WriteReplay(ctx, "old", []*message.Message{{Subject: "jobs", Sequence: 1, Published: time.Now()}})
 	natstest.Must(t, err)
 	orders, err := control.Open(ctx, space)
 	natstest.Must(t, err)

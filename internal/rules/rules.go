@@ -18,6 +18,7 @@ const NameAdvice = "use 1 to 64 letters, digits, _ and -"
 // The limits that cannot overflow, as Limit.OnlyWait names them.
 const (
 	SharedLimit = "a shared limit"
+	TimedLimits = "the limits of a route with not_before or collapse"
 	BatchLimits = "the limits of a route with a batch"
 )
 

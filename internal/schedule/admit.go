@@ -34,7 +34,15 @@ func (r *Route) Admit(it *Item, now Instant) {
 		it.end()
 		return
 	}
-	r.lineOf(it.Key).enter(it)
+	if it.due() == 0 || it.Disposition != nil || it.Inherited != 0 {
+		r.lineOf(it.Key).enter(it, now)
+	} else if limit := r.policy.MemoryLimit; limit > 0 && r.bytes > limit && r.lines.longest() == nil {
+		it.Disposition = outOfMemory
+		it.end()
+	} else {
+		// A message that is due already waits too, so that it follows those that were due before it.
+		r.waits.hold(it, it.due(), now)
+	}
 	if r.policy.MemoryLimit > 0 {
 		r.trim()
 	}
@@ -54,14 +62,17 @@ func (r *Route) bornAt(m *message.Message) Instant {
 // arrive stamps an item that has just come into memory.
 func (r *Route) arrive(it *Item, now Instant) {
 	it.route, it.arrived = r, now
-	it.born = min(r.bornAt(&it.Message), now)
+	it.born = max(min(r.bornAt(&it.Message), now), it.due())
 }
 
-// enter puts a message from the source in the line.
-func (l *line) enter(it *Item) {
+// enter puts a message in the line for the first time.
+func (l *line) enter(it *Item, now Instant) {
 	r := l.route
 	it.line = l
-	if !r.attached && l.split() &&
+	if it.collapses() && r.collapser.enter(l, it, now) {
+		return
+	}
+	if !r.attached && l.split() && it.due() == 0 &&
 		cmp.Or(cmp.Compare(r.bornAt(&it.Message), l.parked.since), cmp.Compare(it.Sequence, l.parked.firstSequence)) < 0 {
 		// Before the restart, the message was in flight when those behind it were parked.
 		l.putBack(it)
@@ -85,6 +96,9 @@ func (r *Route) judge(it *Item, now Instant) *Disposition {
 	if r.purges.cover(it) {
 		return purged
 	}
+	if g := it.group(); g != nil && g.supersedes(it) {
+		return superseded
+	}
 	if wait := r.policy.MaxWait; wait > 0 && now >= it.born+Instant(wait) {
 		return &Disposition{Reason: message.ReasonExpired, Detail: "it waited longer than " + wait.String(), Drop: r.policy.DropExpired}
 	}
@@ -101,7 +115,7 @@ func (r *Route) judge(it *Item, now Instant) *Disposition {
 
 // sendable reports whether a waiting message could be put in a call now.
 func (r *Route) sendable(it *Item, now Instant) bool {
-	return it.Disposition == nil && it.Inherited == 0 && it.retryAt() <= now && r.judge(it, now) == nil
+	return it.Disposition == nil && it.Inherited == 0 && it.notBefore() <= now && r.judge(it, now) == nil && r.opensAt(it, now) <= now
 }
 
 // footprint is what a message counts toward MemoryLimit.

@@ -14,6 +14,7 @@ func (s *Scheduler) Attach(r *Route, now Instant) {
 	r.parked.parkAt = now + firstParkDelay
 	r.markDirty()
 	s.addSpender(r)
+	r.waits.wakeBy(now)
 	s.parkingRoutes += min(r.parked.lines, 1)
 	for _, l := range r.lines.All() {
 		s.wake(l)
@@ -28,9 +29,6 @@ func (s *Scheduler) Detach(r *Route) {
 		l.moveTo(nil, rank{})
 		s.expiries.remove(&l.inExpiries)
 		l.blocker = nil
-		for l.retries != nil {
-			l.retries.remove()
-		}
 	}
 	// Other routes' lines may wait behind this route's at a shared limit.
 	for _, l := range r.lines.All() {
@@ -38,6 +36,7 @@ func (s *Scheduler) Detach(r *Route) {
 			s.open(l.leftBudgetGate)
 		}
 	}
+	s.waitLists.remove(&r.waits.at)
 	s.alarms.remove(&r.gate.at)
 	for i := range r.scopeGates {
 		s.alarms.remove(&r.scopeGates[i].at)

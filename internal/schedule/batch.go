@@ -41,7 +41,8 @@ func (l *line) buildCall(now Instant) (size int, why hold) {
 		}
 	}
 	size = 1
-	for it := l.front.after(first); size < most; it = l.front.after(it) {
+	for it := first; size < most; {
+		it = l.nextForBatch(it, now)
 		if it == nil {
 			r.shortForNow = true
 			return size, l.awaitBatch(now)
@@ -57,6 +58,31 @@ func (l *line) buildCall(now Instant) (size int, why hold) {
 		size++
 	}
 	return size, holdNone
+}
+
+// nextForBatch returns the message that follows last. On the way it clears those that are superseded or
+// wait for a time, which would otherwise cut the batch short.
+func (l *line) nextForBatch(last *Item, now Instant) *Item {
+	r := l.route
+	for {
+		it := l.front.after(last)
+		switch {
+		case it == nil || it.Disposition != nil || it.batch() != nil:
+			return it
+		case it.keepsPlace():
+			if !it.giveUpPlace() {
+				return it
+			}
+		case r.judge(it, now) == superseded:
+			l.take(it)
+			r.waits.endIfDoomed(it, now)
+		case it.notBefore() > now && !r.classifier.shape.Ordered:
+			l.take(it)
+			r.waits.hold(it, it.notBefore(), now)
+		default:
+			return it
+		}
+	}
 }
 
 // awaitBatch decides whether a batch that has all of the line's front in it waits for more.
@@ -146,7 +172,8 @@ func (l *line) saveBatch(size int) hold {
 		for it := first; len(members) < size; it = it.next {
 			members = append(members, it)
 		}
-		r.notes.formBatch(members).write = r.state.Hurry()
+		r.notes.formBatch(members).write = r.state.NextBatch()
+		r.state.Hurry(r.state.NextBatch())
 	}
 	if b := first.batch(); b != nil && !r.state.Attempted(b.write) {
 		r.s.wait(l, &r.saving, Never)

@@ -1,12 +1,15 @@
 package schedule
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
 	"strings"
 
 	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/internal/table"
 	"github.com/shaper/shaper/internal/template"
 	"github.com/shaper/shaper/message"
@@ -18,6 +21,7 @@ type Classifier struct {
 	shape    Shape
 	lineKey  []*template.Template // several are joined
 	priority template.Number
+	timing   timingRules
 	lineKeys []string
 	demands  []demand // the different ones that depend on the message
 }
@@ -40,7 +44,11 @@ func NewClassifier(shape Shape, limits []budget.Limit) (*Classifier, error) {
 	if c.priority, err = template.ParseNumber(shape.Priority, 0); err != nil {
 		return nil, fmt.Errorf("priority: %w", err)
 	}
-	c.lineKeys = lineKeys(shape, limits, c.priority.Varies())
+	c.timing, err = parseTimingRules(shape)
+	if err != nil {
+		return nil, err
+	}
+	c.lineKeys = c.keyTemplates(limits)
 	for _, key := range c.lineKeys {
 		t, err := template.Parse(key, template.Text)
 		if err != nil {
@@ -94,8 +102,9 @@ func (c *Classifier) Serves(other *Classifier, limits []budget.Limit) bool {
 	})
 }
 
-// lineKeys returns the templates that together make a line's key.
-func lineKeys(shape Shape, limits []budget.Limit, priorityVaries bool) []string {
+// keyTemplates returns the templates that together make a line's key.
+func (c *Classifier) keyTemplates(limits []budget.Limit) []string {
+	shape := c.shape
 	if shape.Key != "" {
 		return []string{shape.Key}
 	}
@@ -108,9 +117,14 @@ func lineKeys(shape Shape, limits []budget.Limit, priorityVaries bool) []string 
 			keys = append(keys, l.Key)
 		}
 	}
-	if keys == nil && priorityVaries {
-		// In a single line, no message could go ahead of another.
-		return []string{shape.Priority}
+	if keys == nil {
+		// In a single line, no message could go ahead of one with a lower priority, or with closed hours.
+		if c.priority.Varies() {
+			keys = append(keys, shape.Priority)
+		}
+		if c.timing.timezone != nil {
+			keys = append(keys, shape.Timezone)
+		}
 	}
 	// Sorted, so that reordering the limits does not rename the lines.
 	slices.Sort(keys)
@@ -134,6 +148,13 @@ func (c *Classifier) classify(it *Item) error {
 	var err error
 	if m.Key, err = c.key(m); err != nil {
 		return fmt.Errorf("key: %w", err)
+	}
+	if c.timing.vary() {
+		timing, err := c.timing.of(m)
+		if err != nil {
+			return err
+		}
+		it.timing = &timing
 	}
 	priority, err := c.priority.Of(m)
 	if err != nil {
@@ -196,4 +217,26 @@ func (c *Classifier) key(m *message.Message) (string, error) {
 		key.WriteString(keyEscaper.Replace(part))
 	}
 	return key.String(), nil
+}
+
+// Tag returns what the index of parked messages keeps of m. It agrees with Classify, also for a message that
+// the templates cannot use, which is dead-lettered when it is read back.
+func (c *Classifier) Tag(original *message.Message) stored.Tag {
+	m := *original
+	tag := stored.Tag{Sequence: m.Sequence, Published: m.Published.UnixNano(), Replay: m.Replay != nil, Size: m.Size()}
+	key, err := c.key(&m)
+	if err != nil {
+		return tag
+	}
+	m.Key = key
+	timing, _ := c.timing.of(&m)
+	priority, _ := c.priority.Of(&m)
+	tag.Key, tag.CollapseKey, tag.Due, tag.Priority = table.ShortKey(key), timing.collapseKey, int64(timing.due), clampPriority(priority)
+	return tag
+}
+
+// Signature is a digest of the templates that Tag uses. It is not zero.
+func (c *Classifier) Signature() uint64 {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", append([]string{c.shape.Priority, c.shape.NotBefore, c.shape.Timezone, c.shape.CollapseKey}, c.lineKeys...)))
+	return binary.BigEndian.Uint64(sum[:]) | 1
 }

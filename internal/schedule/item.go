@@ -26,14 +26,17 @@ type Item struct {
 
 	route      *Route
 	line       *line
+	list       *list // nil while it is in none
 	prev, next *Item
+	// timing is nil unless the route has not_before, collapse, or a timezone that varies.
+	timing *itemTiming
 	// progress is nil until a call for the message has come back without settling it.
 	progress *progress
 
 	needs    []need // one for each of the classifier's demands
 	priority int32
 	size     int32
-	born     Instant // Published, on the scheduler's clock
+	born     Instant // Published, on the scheduler's clock, or when it was due if that is later
 	arrived  Instant // when it came into memory
 
 	called    bool // a call for it has started

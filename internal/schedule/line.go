@@ -20,9 +20,10 @@ type line struct {
 	// lastReturned is the last item that was put back. Many return in order, each after the last.
 	lastReturned *Item
 
-	// retries is the first of a ring of the messages that have left the line until their next attempt.
-	retries    *retry
-	retryCount int32
+	// waits has the messages that have left the line for a time, as until their next attempt.
+	waits ring
+	// openedAt is when the hours of its own zone opened or will, if the line has had to wait for that.
+	openedAt Instant
 	// unsettled counts the messages that have departed, and are neither settled nor back.
 	unsettled int32
 
@@ -70,11 +71,11 @@ func (l *line) moveTo(q *queue[*line], place rank) {
 	}
 }
 
-// inMemory counts the line's messages that wait in memory, retries aside.
+// inMemory counts the line's messages that wait in memory, apart from its waits.
 func (l *line) inMemory() int { return int(l.front.len + l.back.len) }
 
 // waiting counts the line's messages that are not in flight.
-func (l *line) waiting() int64 { return int64(l.inMemory()) + l.parked.count + int64(l.retryCount) }
+func (l *line) waiting() int64 { return int64(l.inMemory()) + l.parked.count + l.waits.messages }
 
 // split reports whether messages that are not in memory lie behind the front.
 func (l *line) split() bool { return l.parked.count > 0 }

@@ -37,7 +37,11 @@ func (r *Route) lineOf(key string) *line {
 	if r.lines.only != nil {
 		return r.lines.only
 	}
-	key = table.ShortKey(key)
+	return r.lineOfShortKey(table.ShortKey(key))
+}
+
+// lineOfShortKey is lineOf for a key that has been through table.ShortKey.
+func (r *Route) lineOfShortKey(key string) *line {
 	if l := r.lines.Get(key); l != nil {
 		return l
 	}
@@ -58,7 +62,7 @@ func (r *Route) newLine(key string) *line {
 // receiver has been treating it.
 func (l *line) retire(now Instant) {
 	r := l.route
-	if l == r.lines.only || l.retryCount > 0 || l.unsettled > 0 || l.connecting {
+	if l == r.lines.only || l.waits.messages > 0 || l.unsettled > 0 || l.connecting {
 		return
 	}
 	until := l.receiver.ForgetAt()

@@ -48,6 +48,7 @@ func (l *list) backward() iter.Seq[*Item] {
 // insert puts it ahead of before, or at the end if before is nil.
 func (l *list) insert(it, before *Item) {
 	l.len++
+	it.list = l
 	if l.first == nil {
 		l.first, it.prev, it.next = it, it, it
 		return
@@ -71,7 +72,7 @@ func (l *list) remove(it *Item) {
 	} else if l.first == it {
 		l.first = it.next
 	}
-	it.prev, it.next, it.returned, it.outOfTurn = nil, nil, false, false
+	it.list, it.prev, it.next, it.returned, it.outOfTurn = nil, nil, nil, false, false
 }
 
 // moveTo moves every item to the end of another list.

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/shaper/shaper/internal/stored"
 )
@@ -18,10 +19,10 @@ type Load struct {
 	Route *Route
 	Refs  []stored.Ref
 
-	// Refs has one message for each of retries, and then the messages of lines.
-	retries []*retry
-	lines   []loadPart
-	weight  int
+	// Refs has the messages of waits, and then those of lines.
+	waits  []*wait
+	lines  []loadPart
+	weight int
 }
 
 type loadPart struct {
@@ -52,23 +53,13 @@ func (x *parkIndex) wantLoad(l *line, now Instant) {
 	x.loads.put(l, &l.inLoads, place)
 }
 
-// loadRetry has a retry that is due read back on its own. It reports false if memory is short.
-func (x *parkIndex) loadRetry(t *retry) bool {
-	if (x.weight >= 2*room || x.transit >= room/2) && !t.outOfTurn {
-		return false
-	}
-	t.loading = true
-	x.retriesInTransit++
-	x.weight += t.run.weight()
-	x.transit += t.run.weight()
-	x.dueRetries = append(x.dueRetries, t)
-	x.route.markDirty()
-	return true
-}
+// hasRoomForWaits reports whether messages whose time is near may be read back. They have more room than
+// lines do, since they go ahead of a line's backlog.
+func (x *parkIndex) hasRoomForWaits() bool { return x.weight < 2*room && x.transit < room/2 }
 
 // loadNewest has a line's last parked message read back, to be sent out of turn.
 func (x *parkIndex) loadNewest(l *line) {
-	if l.retries != nil && l.retries.prev.outOfTurn {
+	if l.waits.first != nil && l.waits.first.prev.outOfTurn {
 		return // That is under way.
 	}
 	runs := l.parked.runs
@@ -79,21 +70,25 @@ func (x *parkIndex) loadNewest(l *line) {
 		l.parked.runs = runs[:len(runs)-1]
 	}
 	x.addCount(l, -1)
-	x.count++
-	x.loadRetry(l.addRetry(&retry{run: last.slice(last.len()-1, 1), born: l.parked.since, outOfTurn: true}))
+	t := &wait{line: l, due: Never, born: l.parked.since, outOfTurn: true}
+	t.setRun(last.slice(last.len()-1, 1))
+	x.route.waits.add(t)
+	x.route.waits.load(t)
 }
 
 // nextLoad returns what should be read back now, or nil.
 func (x *parkIndex) nextLoad() *Load {
-	if len(x.dueRetries) == 0 && !x.mayLoadLine() {
+	r := x.route
+	if len(r.waits.nextLoad) == 0 && !x.mayLoadLine() {
 		return nil
 	}
-	r := x.route
-	load := &Load{Route: r, retries: x.dueRetries}
-	x.dueRetries = nil
-	for _, t := range load.retries {
-		load.Refs = append(load.Refs, t.run.first())
-		load.weight += t.run.weight()
+	load := &Load{Route: r, waits: r.waits.nextLoad}
+	r.waits.nextLoad = nil
+	for _, t := range load.waits {
+		for left := t.messages; left != 0; left &= left - 1 {
+			load.Refs = append(load.Refs, stored.NewRef(t.record, bits.TrailingZeros64(left)))
+		}
+		load.weight += t.weight
 	}
 	for len(load.Refs) < 1024 && x.mayLoadLine() {
 		if l := x.loads.pop(); len(l.parked.runs) > 0 && !l.loading {
@@ -170,21 +165,20 @@ func (load *Load) Done(items []*Item, now Instant) (lost int) {
 			it.progress, it.called = p, true
 			delete(x.progress, ref)
 		}
+		if l != nil && it.collapses() {
+			r.collapser.recognise(it)
+		}
 		x.weight += it.weight()
 		return it
 	}
-	for _, t := range load.retries {
-		t.remove()
-		x.count--
-		x.retriesInTransit--
-		switch it := nextItem(t.line); {
-		case it == nil:
-		case t.outOfTurn:
-			t.line.putFirst(it)
-		default:
-			t.line.putBack(it)
+	for _, t := range load.waits {
+		r.waits.remove(t)
+		for range t.count() {
+			if it := nextItem(t.line); it != nil {
+				r.waits.loaded(t, it, now)
+			}
 		}
-		r.s.wake(t.line)
+		r.waits.wakeBy(now)
 	}
 	for _, part := range load.lines {
 		l := part.line
@@ -192,6 +186,9 @@ func (load *Load) Done(items []*Item, now Instant) (lost int) {
 			if it := nextItem(l); it != nil {
 				l.front.insert(it, nil)
 				l.parked.since = it.born
+				if it.keepsPlace() {
+					it.giveUpPlace()
+				}
 			}
 		}
 		l.loading = false

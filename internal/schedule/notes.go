@@ -32,9 +32,11 @@ type note struct {
 }
 
 // noteKey is small enough to be inlined, so that a lookup allocates nothing.
-func noteKey(m *message.Message) []byte {
-	return stored.AppendInts(append(make([]byte, 0, 24), checkpoint.NotePrefix...), int64(m.Sequence), m.Published.UnixNano())
+func noteKey(sequence uint64, published int64) []byte {
+	return stored.AppendInts(append(make([]byte, 0, 24), checkpoint.NotePrefix...), int64(sequence), published)
 }
+
+func (it *Item) noteKey() string { return string(noteKey(it.Sequence, it.Published.UnixNano())) }
 
 func (n note) encode() string {
 	var acted int64
@@ -91,8 +93,8 @@ func restoreNotes(values *checkpoint.Values) notes {
 }
 
 // claim says that a message from before the restart is still there. It returns the message's note.
-func (n *notes) claim(m *message.Message) (found note, ok bool) {
-	key := noteKey(m)
+func (n *notes) claim(sequence uint64, published int64) (found note, ok bool) {
+	key := noteKey(sequence, published)
 	value := n.values.Lookup(key)
 	if value == "" {
 		return note{}, false
@@ -119,7 +121,7 @@ func (n *notes) dropUnclaimed() {
 
 // recall applies the note on it, if there is one.
 func (n *notes) recall(it *Item) {
-	found, ok := n.claim(&it.Message)
+	found, ok := n.claim(it.Sequence, it.Published.UnixNano())
 	if !ok {
 		return
 	}
@@ -137,13 +139,13 @@ func (n *notes) write(it *Item) {
 		written.disposition = it.Disposition
 	}
 	it.noted = true
-	n.values.Set(string(noteKey(&it.Message)), written.encode())
+	n.values.Set(it.noteKey(), written.encode())
 }
 
 func (n *notes) forget(it *Item) {
 	if it.noted {
 		it.noted = false
-		n.values.Set(string(noteKey(&it.Message)), "")
+		n.values.Set(it.noteKey(), "")
 	}
 }
 

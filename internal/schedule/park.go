@@ -18,6 +18,8 @@ type Park struct {
 const (
 	// firstParkDelay gives the sink of a route that has just started a moment to show how fast it is.
 	firstParkDelay = Instant(150 * time.Millisecond)
+	// longWaitDelay lets messages with a long wait gather, so that they share a record.
+	longWaitDelay = Instant(5 * time.Second)
 	// soon is a wait too short to park a message for.
 	soon = Instant(200 * time.Millisecond)
 	// lookFurtherAfter failed probes of a route without keys, all that the source has handed over may be
@@ -25,17 +27,26 @@ const (
 	lookFurtherAfter = 3
 )
 
-// wanted reports whether parking could let anything leave sooner.
-func (x *parkIndex) wanted() bool {
+// wanted reports whether parking could let anything leave sooner, or keep it safer.
+func (x *parkIndex) wanted(now Instant) bool {
 	r := x.route
-	return r.source != nil && r.policy.MemoryLimit == 0 && !r.policy.Paused &&
-		(r.classifier.Keyed() || len(r.retriesInMemory) > 0 || r.failedProbes >= lookFurtherAfter) && r.source.Congested()
+	if r.source == nil || r.policy.MemoryLimit > 0 || r.policy.Paused {
+		return false
+	}
+	switch since := r.waits.longSince; {
+	case since != 0 && now > since+longWaitDelay:
+	case x.crowded() && r.waits.scheduled.messages > 0:
+		// Scheduled messages that are due cannot leave memory while they are behind one that is not parked.
+	case !r.classifier.Keyed() && len(r.waits.inMemory) == 0 && r.failedProbes < lookFurtherAfter || !r.source.Congested():
+		return false
+	}
+	return r.source.CanPark()
 }
 
 // nextPark returns what should be parked now, or nil.
 func (x *parkIndex) nextPark(now Instant) *Park {
 	r := x.route
-	if x.parking || now < x.parkAt || !x.wanted() {
+	if x.parking || now < x.parkAt || !x.wanted(now) {
 		return nil
 	}
 	// Looking takes time, so after a fruitless look the next waits for the window to have changed.
@@ -54,16 +65,20 @@ func (x *parkIndex) nextPark(now Instant) *Park {
 	return &Park{r, items}
 }
 
-// choose picks the messages that can leave latest: retries, long lines, and lines that wait for
+// choose picks the messages that can leave latest: those that wait for a time, long lines, and lines that wait for
 // something of their own. A plain backlog is left in its source.
 func (x *parkIndex) choose(now Instant) (items []*Item) {
 	r := x.route
-	for t := range r.retriesInMemory {
-		if t.item.inSource() && t.item.retryAt() > now+soon {
-			items = append(items, t.item)
-		}
+	// Messages that are due together share a record, so that it is read and finished all at once.
+	waits := slices.DeleteFunc(slices.Clone(r.waits.inMemory), func(t *wait) bool { return !t.item.inSource() || t.due <= now+soon })
+	slices.SortFunc(waits, func(a, b *wait) int { return cmp.Or(cmp.Compare(a.due, b.due), byAge(a.item, b.item)) })
+	for _, t := range waits {
+		items = append(items, t.item)
 	}
-	slices.SortFunc(items, byAge)
+	r.waits.longSince = 0
+	if !r.source.Congested() && !x.crowded() {
+		return items
+	}
 	if l := r.lines.only; l != nil {
 		if r.failedProbes >= lookFurtherAfter {
 			r.failedProbes = lookFurtherAfter - 1
@@ -140,6 +155,7 @@ func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
 			rec = &record{sequence: ref.Record(), stamp: it.Published.UnixNano()}
 			x.records[ref.Record()] = rec
 		}
+		rec.stored |= 1 << ref.Index()
 		if it.settled {
 			x.touch(rec)
 			continue
@@ -158,13 +174,14 @@ func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
 	for rec := range condemned {
 		x.writeRecord(rec)
 	}
-	for t := range r.retriesInMemory {
-		t.shed()
+	// Shedding a wait moves the last one to its place.
+	for _, t := range slices.Backward(r.waits.inMemory) {
+		r.waits.shedIfLong(t, now)
 	}
 	var last *line
 	for _, it := range p.Items {
 		l := it.line
-		if l == last {
+		if l == last || l == nil {
 			continue
 		}
 		last = l
@@ -212,6 +229,9 @@ func (x *parkIndex) shed(l *line, keep int) {
 // drop lets go of a parked message that is in no list, and returns where to find it again.
 func (x *parkIndex) drop(it *Item) run {
 	x.weight -= it.weight()
+	if g := it.group(); g != nil && g.holder == it {
+		g.holder = nil
+	}
 	if it.progress != nil {
 		x.progress[it.Ref] = it.progress
 	}

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/shaper/shaper/internal/stored"
-	"github.com/shaper/shaper/message"
 )
 
 // parkIndex is a route's index of its parked messages, and of the work on them that is under way.
@@ -19,6 +18,8 @@ type parkIndex struct {
 	changed []*record
 	// finished has the records that wait to be deleted.
 	finished []uint64
+	// sparse has the records that wait to be shrunk, oldest first.
+	sparse []*record
 	// found has what Index has found, until Indexed puts it in order.
 	found []foundRun
 
@@ -30,11 +31,8 @@ type parkIndex struct {
 	// weight is that of the parked messages that are in memory or on their way there, and transit that
 	// of the latter alone.
 	weight, transit int
-	// loads has the lines that wait to have messages read back, and dueRetries the retries.
-	loads      queue[*line]
-	dueRetries []*retry
-	// retriesInTransit counts the retries that are due and not yet back in memory.
-	retriesInTransit int
+	// loads has the lines that wait to have messages read back.
+	loads queue[*line]
 
 	// One Park and one Delete are under way at a time. The next Park is not before parkAt.
 	parking, deleting bool
@@ -148,48 +146,52 @@ type foundRun struct {
 	run      run
 }
 
-// Index takes a record that was found in the store: one parked before a restart, or a replay. Lines
-// are worked out afresh, so a new key applies to what waits. Indexed must follow.
-func (r *Route) Index(sequence uint64, msgs []message.Message) {
+// Index takes a record that was found in the store: one parked before a restart, or a replay. Its tags
+// must be those that the route's Classifier gives. Indexed must follow.
+func (r *Route) Index(found stored.Record, now Instant) {
 	x := &r.parked
-	if len(msgs) == 0 || x.records[sequence] != nil {
+	if x.records[found.Sequence] != nil {
 		return
 	}
-	rec := &record{sequence: sequence, left: 1<<len(msgs) - 1, stamp: msgs[0].Published.UnixNano()}
-	x.records[sequence] = rec
+	rec := &record{sequence: found.Sequence, stored: found.Stored, left: found.Stored, stamp: found.Stamp}
+	x.records[rec.sequence] = rec
 	x.recallRecord(rec)
-	if rec.left == 0 {
+	if rec.left == 0 || rec.isSparse() {
 		x.touch(rec)
 	}
 	r.backlog += int64(bits.OnesCount64(rec.left))
-	for i := range msgs {
+	for i, tag := range found.All() {
 		if rec.left&(1<<i) != 0 {
-			x.index(&msgs[i], stored.NewRef(sequence, i))
+			x.index(tag, runOf(stored.NewRef(rec.sequence, i), weightOf(tag.Size)), now)
 		}
 	}
 }
 
-func (x *parkIndex) index(m *message.Message, ref stored.Ref) {
-	r := x.route
+func (x *parkIndex) index(tag *stored.Tag, one run, now Instant) {
+	r, published, due := x.route, Instant(tag.Published), Instant(tag.Due)
 	if len(r.notes.unclaimed) > 0 {
-		r.notes.claim(m)
+		r.notes.claim(tag.Sequence, tag.Published)
 	}
-	// A message that has no key is dead-lettered when it is read back.
-	m.Key, _ = r.classifier.key(m)
-	l, next := r.lineOf(m.Key), runOf(ref, weightOf(m.Size()))
+	if due > now {
+		r.waits.schedule(one, due, tag.Sequence)
+		return
+	}
+	l, born := r.lineOfShortKey(tag.Key), max(published+r.publishLag(), due)
 	if l.waiting() == 0 {
-		priority, _ := r.classifier.priority.Of(m)
-		l.priority = clampPriority(priority)
+		l.priority = tag.Priority
+	}
+	if tag.CollapseKey != "" {
+		r.collapser.renew(r.collapser.count(tag.CollapseKey), ageOf(published, due, tag.Sequence, tag.Replay), born, now)
 	}
 	// Under a new key, two lines may become one. To merge them in strict order, an ordered route's
 	// messages are sorted one by one.
 	if n := len(x.found); n > 0 && x.found[n-1].line == l && !r.classifier.shape.Ordered {
-		if joined, ok := x.found[n-1].run.join(next); ok {
+		if joined, ok := x.found[n-1].run.join(one); ok {
 			x.found[n-1].run = joined
 			return
 		}
 	}
-	x.found = append(x.found, foundRun{l, r.bornAt(m), m.Sequence, next})
+	x.found = append(x.found, foundRun{l, born, tag.Sequence, one})
 }
 
 // Indexed puts what Index has found into its lines, oldest first.

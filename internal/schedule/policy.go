@@ -5,6 +5,7 @@ import (
 
 	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/receiver"
+	"github.com/shaper/shaper/internal/timing"
 )
 
 // Shape is the part of a route that decides which line and which budgets a message belongs to. It
@@ -13,6 +14,8 @@ type Shape struct {
 	Key      string
 	Ordered  bool
 	Priority string
+	// These are templates, and may be empty.
+	NotBefore, Timezone, CollapseKey string
 }
 
 // Policy is the part of a route that can change while messages wait.
@@ -23,6 +26,11 @@ type Policy struct {
 
 	MaxWait     time.Duration
 	DropExpired bool
+
+	Hours timing.Hours
+	// The newest message of a collapse key leaves once the key has been quiet for CollapseWait, or its
+	// oldest has waited for CollapseLongest.
+	CollapseWait, CollapseLongest time.Duration
 
 	BatchSize int
 	BatchWait time.Duration
@@ -47,6 +55,8 @@ type Sink interface {
 // Source is what the scheduler asks of a route's source before it parks messages.
 type Source interface {
 	// Congested reports whether the source holds messages that it cannot hand over soon, because as
-	// many as it allows have not been acked. It must be false if messages cannot be parked just now.
+	// many as it allows have not been acked.
 	Congested() bool
+	// CanPark reports whether the parking store may be written just now.
+	CanPark() bool
 }

@@ -41,7 +41,7 @@ func (l *line) mayBePurged() bool {
 func (r *Route) Purge(key *string, upTo time.Time, now Instant) (done bool) {
 	before := Instant(upTo.UnixNano())
 	// Until these hold, more may turn up.
-	settled := now > before && r.state.Budgets.ReadPast(before) && r.parked.retriesInTransit == 0
+	settled := now > before && r.state.Budgets.ReadPast(before) && r.waits.recalls == 0
 	if key != nil {
 		return r.purges.purgeLine(r, table.ShortKey(*key), before, now) && settled
 	}
@@ -73,8 +73,12 @@ func (p *purges) purgeLine(r *Route, key string, before, now Instant) (empty boo
 		p.lines[key] = before
 	}
 	l := r.lines.Get(key)
-	if l != nil && isNew {
-		l.visit(taskPurge|taskRecall, r.lastRetry, math.MaxInt, now)
+	switch {
+	case isNew && r.waits.scheduled.messages > 0:
+		// Scheduled messages are in no line yet, so all of them are looked at.
+		r.startSweep(taskPurge|taskRecall, now)
+	case isNew && l != nil:
+		l.visit(taskPurge|taskRecall, r.waits.lastNumber, math.MaxInt, now)
 	}
-	return !isNew && (l == nil || !l.mayBePurged())
+	return !isNew && r.sweep.tasks&taskRecall == 0 && (l == nil || !l.mayBePurged())
 }

@@ -1,7 +1,9 @@
 package schedule
 
 import (
+	"math/bits"
 	"slices"
+	"time"
 
 	"github.com/shaper/shaper/internal/checkpoint"
 	"github.com/shaper/shaper/internal/stored"
@@ -11,7 +13,12 @@ import (
 // record that has changed since it was written.
 type record struct {
 	sequence uint64
-	left     uint64 // a bit for each message that is not yet settled
+	// stored has a bit for each message that the store holds, and left for each that is not yet settled.
+	stored, left uint64
+	// scheduled is the wait of its scheduled messages, if any are only parked.
+	scheduled *wait
+	// shrinkAt is set while the record is in the index's sparse.
+	shrinkAt Instant
 	// stamp is the publish time of its first message. It tells the record from another with the same
 	// sequence, in a stream that was created again.
 	stamp     int64
@@ -26,10 +33,20 @@ type condemned struct {
 	disposition *Disposition
 }
 
-// Delete is parked records that have no message left, to be removed from the store.
+// Delete frees space in the parking store. Records have no message left, and are to be removed. Shrink have
+// few, and are to be written again with only those that their Stored names. They have no Tags.
 type Delete struct {
 	Route   *Route
 	Records []uint64
+	Shrink  []stored.Record
+}
+
+// shrinkAfter spares the records that are about to be finished anyway.
+const shrinkAfter = Instant(10 * time.Second)
+
+// isSparse reports whether at most a third of the record's stored messages are left.
+func (rec *record) isSparse() bool {
+	return 3*bits.OnesCount64(rec.left) <= bits.OnesCount64(rec.stored)
 }
 
 func (rec *record) condemn(index int, d *Disposition) {
@@ -54,6 +71,9 @@ func (x *parkIndex) finish(ref stored.Ref) {
 	rec := x.records[ref.Record()]
 	rec.left &^= 1 << ref.Index()
 	x.touch(rec)
+	if x.route.Collapses() {
+		x.writeRecord(rec) // The next write must have it: see collapser.settled.
+	}
 }
 
 func (x *parkIndex) touch(rec *record) {
@@ -95,27 +115,55 @@ func (x *parkIndex) recallRecord(rec *record) {
 }
 
 // writeProgress puts in the journal which parked messages have been settled, and asks for the records
-// that have none left to be deleted.
-func (x *parkIndex) writeProgress() {
+// that have few or none left to be shrunk or deleted.
+func (x *parkIndex) writeProgress(now Instant) {
 	for _, rec := range x.changed {
 		rec.changed = false
 		x.writeRecord(rec)
 		if rec.left == 0 {
 			x.finished = append(x.finished, rec.sequence)
+		} else {
+			x.noteIfSparse(rec, now)
 		}
 	}
 	empty(&x.changed)
-	if len(x.finished) > 0 && !x.deleting {
-		work := &x.route.s.work
-		work.Deletes = append(work.Deletes, &Delete{x.route, x.finished})
+	if x.deleting {
+		return
+	}
+	r := x.route
+	d := Delete{Route: r, Records: x.finished}
+	for len(x.sparse) > 0 && x.sparse[0].shrinkAt <= now && len(d.Shrink) < 64 && !r.stopped && r.source.CanPark() {
+		rec := x.sparse[0]
+		x.sparse, rec.shrinkAt = x.sparse[1:], 0
+		if rec.left != 0 {
+			d.Shrink = append(d.Shrink, stored.Record{Sequence: rec.sequence, Stamp: rec.stamp, Stored: rec.left})
+		}
+	}
+	if len(d.Records)+len(d.Shrink) > 0 {
+		r.s.work.Deletes = append(r.s.work.Deletes, new(d))
 		x.finished, x.deleting = nil, true
 	}
 }
 
-// Done says whether the records are gone. If not, they come again in a later Delete.
-func (d *Delete) Done(gone bool) {
+func (x *parkIndex) noteIfSparse(rec *record, now Instant) {
+	if rec.shrinkAt == 0 && rec.isSparse() {
+		rec.shrinkAt = now + shrinkAfter
+		x.sparse = append(x.sparse, rec)
+	}
+}
+
+// Done says whether the Records are gone, and whether all of Shrink have been. What was not done comes again
+// in a later Delete.
+func (d *Delete) Done(gone, shrunk bool, now Instant) {
 	x := &d.Route.parked
 	x.deleting = false
+	for _, s := range d.Shrink {
+		if rec := x.records[s.Sequence]; shrunk {
+			rec.stored = s.Stored
+		} else {
+			x.noteIfSparse(rec, now)
+		}
+	}
 	if !gone {
 		x.finished = append(x.finished, d.Records...)
 		return
@@ -124,4 +172,13 @@ func (d *Delete) Done(gone bool) {
 		delete(x.records, sequence)
 		d.Route.state.Values.Set(recordKey(sequence), "")
 	}
+}
+
+// Unsettled returns a bit for each message of a parked record that, by the route's journal, still waits.
+func Unsettled(values *checkpoint.Values, rec stored.Record) uint64 {
+	f := stored.Reader{Rest: []byte(values.Get(recordKey(rec.Sequence)))}
+	if left, stamp := uint64(f.Int()), f.Int(); f.Err == nil && stamp == rec.Stamp {
+		return left & rec.Stored
+	}
+	return rec.Stored
 }

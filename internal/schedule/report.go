@@ -15,7 +15,8 @@ type Cause uint8
 const (
 	Idle Cause = iota
 	Flowing
-	KeysHeld // single lines are paused, throttled or down, and nothing holds back the others
+	Scheduled // messages wait only for their time, or for the route's hours
+	KeysHeld  // single lines are paused, throttled or down, and nothing holds back the others
 	Pacing
 	Saturated
 	Retrying
@@ -30,8 +31,9 @@ type Report struct {
 	Cause  Cause
 	HeldBy string
 
-	Backlog, Parked int64
-	InFlight, Lines int
+	// Backlog leaves out the Scheduled messages, which are not yet due.
+	Backlog, Scheduled, Parked int64
+	InFlight, Lines            int
 	// LinesIn counts the lines in each state.
 	LinesIn [lineStates]int
 	Oldest  time.Duration
@@ -55,12 +57,13 @@ func (r *Route) Report(now Instant) Report {
 		r.survey.next = 0
 		r.survey.advance(r)
 	}
-	rep := Report{Backlog: r.backlog, Parked: r.parked.count, InFlight: r.receiver.Calls()}
-	if r.lines.only == nil || r.backlog > 0 {
+	scheduled := r.waits.scheduled.messages
+	rep := Report{Backlog: r.backlog - scheduled, Scheduled: scheduled, Parked: r.parked.count, InFlight: r.receiver.Calls()}
+	if r.lines.only == nil || rep.Backlog > 0 {
 		rep.Lines, rep.LinesIn = r.lines.Len(), r.lines.inState
 		rep.LinesIn[LineSound] += rep.Lines
 	}
-	if oldest := r.survey.complete.oldest; oldest != 0 && oldest < now && r.backlog > 0 {
+	if oldest := r.survey.complete.oldest; oldest != 0 && oldest < now && rep.Backlog > 0 {
 		rep.Oldest = time.Duration(now - oldest)
 	}
 	for _, l := range r.limits {
@@ -131,12 +134,14 @@ func (r *Route) explain(now Instant) (Cause, string) {
 		return Paused, "an operator paused it"
 	case len(r.blocked) > 0:
 		return Blocked, "a dead letter could not be stored"
-	case state != receiver.Sound && (r.backlog > 0 || r.receiver.PausedUntil() > now):
+	case state != receiver.Sound && (r.backlog > r.waits.scheduled.messages || r.receiver.PausedUntil() > now):
 		return receiverCauses[state], why
 	case r.gate.waiting.len() > 0:
 		return r.gate.waiting.first().value.explainHold(r.hold, r.blocker, r.holdUntil, now)
-	case r.backlog > 0:
+	case r.backlog > r.waits.scheduled.messages:
 		return Flowing, ""
+	case r.backlog > 0:
+		return Scheduled, "the next message is due in " + receiver.Brief(time.Duration(max(r.waits.due.next()-now, 0)))
 	}
 	return Idle, ""
 }
@@ -151,6 +156,8 @@ func (l *line) explain(now Instant) (Cause, string) {
 	switch {
 	case l.awaitsTurn():
 		return l.route.explain(now)
+	case l.since() == Never && l.waits.first.group != nil && l.waits.first.group.first != 0:
+		return Scheduled, "messages wait for their collapse keys to be quiet"
 	case l.since() == Never && l.state == LineSound:
 		return Retrying, "failed messages wait for their next attempt"
 	case l.since() == Never && l.state != LinePaused && l.state != LineBlocked:
@@ -173,7 +180,12 @@ func (l *line) explainHold(why hold, b *budget.Budget, until, now Instant) (Caus
 		}
 	case holdOrder:
 		return Saturated, "it is ordered, so one call is in flight, at " + receiver.Brief(l.route.receiver.Latency()) + " each"
+	case holdHours:
+		return Scheduled, "its hours open in " + receiver.Brief(left)
 	case holdRetry:
+		if first := l.front.first; first != nil && first.retryAt() <= now {
+			return Scheduled, "it is ordered, and its first message waits for its collapse key to be quiet"
+		}
 		return Retrying, "it is ordered, and its first message is tried again in " + receiver.Brief(left)
 	case holdBatch:
 		return Flowing, "a batch is filling"

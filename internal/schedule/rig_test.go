@@ -152,7 +152,13 @@ func (r *rig) start(unsettled ...message.Message) {
 	r.must(err)
 	r.route = NewRoute(c, r.state, r, 1)
 	for _, sequence := range slices.Sorted(maps.Keys(r.records)) {
-		r.route.Index(sequence, slices.Clone(r.records[sequence]))
+		rec := stored.Record{Sequence: sequence, Stamp: r.records[sequence][0].Published.UnixNano()}
+		for i, m := range r.records[sequence] {
+			if m.Subject != "" {
+				rec.Stored, rec.Tags = rec.Stored|1<<i, append(rec.Tags, c.Tag(&m))
+			}
+		}
+		r.route.Index(rec, r.now)
 	}
 	r.route.Indexed()
 	r.must(r.route.SetPolicy(r.policy, anySink{}, nil, r.now))
@@ -170,6 +176,9 @@ func (r *rig) crash() {
 	}
 	r.start(again...)
 }
+
+// CanPark implements Source.
+func (r *rig) CanPark() bool { return r.window > 0 }
 
 // Congested implements Source.
 func (r *rig) Congested() bool { return len(r.unread) > 0 && len(r.unacked) >= r.window }
@@ -304,7 +313,7 @@ func (r *rig) store(work *Work) {
 		for chunk := range slices.Chunk(park.Items, stored.PerRecord) {
 			r.lastRecord++
 			for i, it := range chunk {
-				m := message.Message{Subject: it.Subject, Header: it.Header, Body: it.Body, Published: it.Published, Sequence: it.Sequence}
+				m := message.Message{Subject: it.Subject, Header: it.Header, Body: it.Body, Published: it.Published, Sequence: it.Sequence, Replay: it.Replay}
 				r.records[r.lastRecord] = append(r.records[r.lastRecord], m)
 				refs = append(refs, stored.NewRef(r.lastRecord, i))
 			}
@@ -325,7 +334,14 @@ func (r *rig) store(work *Work) {
 		for _, sequence := range del.Records {
 			delete(r.records, sequence)
 		}
-		del.Done(true)
+		for _, rec := range del.Shrink {
+			for i := range r.records[rec.Sequence] {
+				if rec.Stored&(1<<i) == 0 {
+					r.records[rec.Sequence][i].Subject = ""
+				}
+			}
+		}
+		del.Done(true, true, r.now)
 	}
 }
 

@@ -59,10 +59,10 @@ type Route struct {
 	saving    gate
 	lookahead lookahead
 
-	// retries counts the messages that have left their lines until their next attempt.
-	retries         int
-	retriesInMemory map[*retry]struct{}
-	lastRetry       uint64
+	waits     waitList
+	collapser collapser
+	// openedAt is when the hours opened or will, if they are the same for every line and one has had to wait.
+	openedAt Instant
 
 	admitted uint64
 	backlog  int64 // messages that are not settled, parked ones included
@@ -85,9 +85,10 @@ func NewRoute(classifier *Classifier, state *checkpoint.State, source Source, se
 	r := &Route{
 		// Until it is attached, the route has a scheduler of its own.
 		s: New(), classifier: classifier, state: state, source: source, receiver: receiver.New(seed),
-		blocked: map[*line]Instant{}, retriesInMemory: map[*retry]struct{}{}, notes: restoreNotes(&state.Values),
+		blocked: map[*line]Instant{}, notes: restoreNotes(&state.Values),
 	}
 	r.parked = parkIndex{route: r, records: map[uint64]*record{}, progress: map[stored.Ref]*progress{}}
+	r.waits.route, r.collapser.route = r, r
 	for scope := range r.scopeGates {
 		r.scopeGates[scope].scope = receiver.Scope(scope)
 	}
@@ -151,6 +152,7 @@ func (r *Route) markDirty() {
 
 // requestStorage adds to the Work the reads and writes that messages are waiting for.
 func (r *Route) requestStorage(now Instant) {
+	r.collapser.handOverSaved()
 	work := &r.s.work
 	for _, state := range r.states {
 		if state.Urgent() {
@@ -175,7 +177,8 @@ func (r *Route) Maintain(now Instant) (more bool) {
 	if r.receiver.PausedUntil() <= now {
 		r.state.Values.Set(checkpoint.RoutePauseKey, "")
 	}
-	r.parked.writeProgress()
+	r.parked.writeProgress(now)
+	more = r.collapser.forgetEmpty()
 	for _, state := range r.states {
 		more = state.Tidy(now) || more
 		if state.Dirty() {
@@ -184,7 +187,7 @@ func (r *Route) Maintain(now Instant) (more bool) {
 	}
 	r.markDirty()
 	// A congested source brings no news, although parking may become due.
-	return !r.survey.advance(r) || more || len(r.parked.finished) > 0 || r.parked.wanted()
+	return !r.survey.advance(r) || more || len(r.parked.finished) > 0 || r.parked.wanted(now) || len(r.parked.sparse) > 0 && r.parked.sparse[0].shrinkAt <= now
 }
 
 // Stop lets no more calls start. Those in flight are still answered and settled.
@@ -192,6 +195,13 @@ func (r *Route) Stop() { r.stopped = true }
 
 // HasUnparked reports whether a message that is not parked waits or is in flight.
 func (r *Route) HasUnparked() bool { return r.bytes > 0 }
+
+// Collapses reports whether the route collapses messages. Each write to its journal must then cover the acks
+// of all the messages that were settled before it.
+func (r *Route) Collapses() bool { return r.classifier.timing.collapseKey != nil }
+
+// Settling reports whether a message that has ended waits for the journal before it comes in a Work.
+func (r *Route) Settling() bool { return len(r.collapser.unsettled) > 0 }
 
 // Probing reports whether a route without keys is testing its receiver with its newest messages. The
 // more of them the source hands over, the likelier it is to get past a run of bad ones.
@@ -214,10 +224,10 @@ func (r *Route) TakeUnparked() []*Item {
 		}
 		l.resized()
 	}
-	for t := range r.retriesInMemory {
+	for _, t := range slices.Clone(r.waits.inMemory) {
 		if t.item.Ref == 0 {
 			taken = append(taken, t.item)
-			t.remove()
+			r.waits.remove(t)
 		}
 	}
 	slices.SortFunc(taken, byAge)

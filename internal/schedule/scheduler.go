@@ -28,11 +28,11 @@ const Never = receiver.Never
 
 // Scheduler paces any number of routes. It is not safe for concurrent use.
 type Scheduler struct {
-	ready    queue[*line]  // by rank
-	sleepers queue[*line]  // by the time at which each wakes
-	alarms   queue[*gate]  // by the time at which each opens
-	expiries queue[*line]  // by the time at which the line's first message expires
-	retries  queue[*retry] // by the time of the next attempt
+	ready     queue[*line]     // by rank
+	sleepers  queue[*line]     // by the time at which each wakes
+	alarms    queue[*gate]     // by the time at which each opens
+	expiries  queue[*line]     // by the time at which the line's first message expires
+	waitLists queue[*waitList] // by the time at which each has something to do
 
 	// dirty has the routes that something has happened to since the last Work, and sweeping those that
 	// are partway through a visit to all of their lines.
@@ -71,7 +71,7 @@ func (s *Scheduler) Step(now Instant, work *Work) Instant {
 	if s.ready.len() > 0 || len(s.sweeping) > 0 {
 		return now
 	}
-	return min(s.sleepers.next(), s.alarms.next(), s.expiries.next(), s.retries.next())
+	return min(s.sleepers.next(), s.alarms.next(), s.expiries.next(), s.waitLists.next())
 }
 
 // Collect is like Step, but starts no further call. It is for a caller that may not send just now.
@@ -89,8 +89,8 @@ func (s *Scheduler) Collect(now Instant, work *Work) {
 
 // wakeDue wakes a bounded number of the lines whose time has come, earliest first.
 func (s *Scheduler) wakeDue(now Instant) {
-	for n := 0; n < stepLines && s.retries.due(now); n++ {
-		s.retries.pop().rejoin()
+	if s.waitLists.due(now) {
+		s.waitLists.pop().advance(now)
 	}
 	for n := 0; n < stepLines && s.alarms.due(now); n++ {
 		s.open(s.alarms.pop())

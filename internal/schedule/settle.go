@@ -16,6 +16,10 @@ func (it *Item) end() {
 		r.bytes -= it.footprint()
 	}
 	r.notes.leaveBatch(it)
+	if it.group() != nil {
+		r.collapser.ended(it)
+		return
+	}
 	r.s.work.Ended = append(r.s.work.Ended, it)
 }
 
@@ -25,6 +29,9 @@ func (it *Item) giveBack() {
 	if it.departed {
 		it.departed = false
 		l.unsettled--
+	}
+	if g := it.group(); g != nil {
+		g.returned(it)
 	}
 	l.putBack(it)
 	l.route.s.wake(l)
@@ -51,6 +58,9 @@ func (it *Item) Settled() (ack bool) {
 		r.parked.weight -= it.weight()
 		r.parked.finish(it.Ref)
 	}
+	if it.group() != nil {
+		r.collapser.settled(it)
+	}
 	return it.Ref == 0
 }
 
@@ -64,6 +74,9 @@ func (it *Item) DeadLetterBlocked(now Instant) {
 	r.blocked[it.line] = now + deadLetterRetry
 	if it.Ref == 0 {
 		r.bytes += it.footprint()
+	}
+	if it.collapses() {
+		r.collapser.reopen(it)
 	}
 	r.notes.write(it)
 	it.giveBack()

@@ -44,10 +44,7 @@ func (s *survey) advance(r *Route) (done bool) {
 }
 
 func (f *findings) add(l *line) {
-	f.oldest = min(f.oldest, l.since())
-	if l.retries != nil {
-		f.oldest = min(f.oldest, l.retries.born)
-	}
+	f.oldest = min(f.oldest, l.lateSince())
 	n := len(f.busiest)
 	if l.waiting() == 0 || n == busiestLines && l.waiting() <= f.busiest[n-1].waiting() {
 		return

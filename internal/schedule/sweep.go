@@ -14,7 +14,7 @@ type task uint8
 const (
 	taskWake      task = 1 << iota // consider the line again
 	taskPurge                      // find what a purge covers
-	taskRecall                     // have the line's retries judged again
+	taskRecall                     // have the line's waits judged again
 	taskEndOutage                  // forget the line's failures, and end its backoffs
 	taskReset                      // also forget its pauses, learned rate and quota
 )
@@ -26,8 +26,8 @@ type sweep struct {
 	// left is the number of lines still to visit. They are visited from the last, so that a removal,
 	// which moves the table's last line, hides none.
 	left int
-	// lastRetry is the number of the last retry from before the sweep.
-	lastRetry uint64
+	// lastWait is the number of the last wait from before the sweep.
+	lastWait uint64
 }
 
 const sweepStep = 256
@@ -38,7 +38,7 @@ func (r *Route) startSweep(tasks task, now Instant) {
 	if r.sweep.tasks == 0 {
 		r.s.sweeping = append(r.s.sweeping, r)
 	}
-	r.sweep = sweep{r.sweep.tasks | tasks, r.lines.Len(), r.lastRetry}
+	r.sweep = sweep{r.sweep.tasks | tasks, r.lines.Len(), r.waits.lastNumber}
 	r.s.advanceSweep(r, now)
 }
 
@@ -53,18 +53,22 @@ func (s *Scheduler) advanceSweep(r *Route, now Instant) {
 	w := &r.sweep
 	w.left = min(w.left, r.lines.Len())
 	for work := sweepStep; w.left > 0; w.left-- {
-		work -= r.lines.All()[w.left-1].visit(w.tasks, w.lastRetry, work, now)
+		work -= r.lines.All()[w.left-1].visit(w.tasks, w.lastWait, work, now)
 		if work <= 0 {
 			return
 		}
+	}
+	recall := func(t *wait) { r.waits.recall(t, now) }
+	if w.tasks&taskRecall != 0 && r.waits.visit(&r.waits.scheduled, w.lastWait, sweepStep, recall) == sweepStep {
+		return
 	}
 	w.tasks = 0
 	s.sweeping = slices.DeleteFunc(s.sweeping, func(other *Route) bool { return other == r })
 }
 
 // visit carries out tasks for one line, and returns the work that took. If that is most or more, some
-// of the line's retries may be left.
-func (l *line) visit(tasks task, lastRetry uint64, most int, now Instant) (work int) {
+// of the line's waits may be left.
+func (l *line) visit(tasks task, lastWait uint64, most int, now Instant) (work int) {
 	r := l.route
 	forgive := tasks&(taskEndOutage|taskReset) != 0
 	if tasks&taskReset != 0 {
@@ -80,7 +84,14 @@ func (l *line) visit(tasks task, lastRetry uint64, most int, now Instant) (work 
 		}
 	}
 	if forgive || tasks&taskRecall != 0 {
-		work = l.recallRetries(lastRetry, most, forgive)
+		work = r.waits.visit(&l.waits, lastWait, most, func(t *wait) {
+			if forgive {
+				r.waits.endBackoff(t)
+			}
+			if tasks&taskRecall != 0 {
+				r.waits.recall(t, now)
+			}
+		})
 	}
 	purged := tasks&taskPurge != 0 && l.mayBePurged()
 	r.purges.found = r.purges.found || purged
@@ -104,6 +115,6 @@ func (r *Route) Reset(key *string, now Instant) {
 		r.state.Values.Set(checkpoint.RoutePauseKey, "")
 		r.startSweep(taskReset, now)
 	} else if l := r.lines.Get(table.ShortKey(*key)); l != nil {
-		l.visit(taskReset, r.lastRetry, math.MaxInt, now)
+		l.visit(taskReset, r.waits.lastNumber, math.MaxInt, now)
 	}
 }

@@ -10,7 +10,8 @@ const (
 	holdLimit           // a budget has no room
 	holdReceiver        // see receiver.Hold
 	holdOrder           // an ordered line's last message is not settled
-	holdRetry           // an ordered line's first message waits for its next attempt
+	holdRetry           // an ordered line's first message waits for its next attempt, or for its key to be quiet
+	holdHours           // the route's hours are closed
 	holdBatch           // a batch is filling
 	holdPaused          // by an operator
 	holdDeadLetter      // a dead letter could not be stored
@@ -60,11 +61,14 @@ func (l *line) trySend(now Instant) hold {
 		return holdConnecting
 	case r.classifier.shape.Ordered && l.unsettled > 0:
 		return holdOrder
-	case first.retryAt() > now:
-		r.rest(l, first.retryAt(), now)
+	case first.notBefore() > now:
+		r.rest(l, first.notBefore(), now)
 		return holdRetry
 	case r.policy.Paused:
 		return r.block(l, Never, holdPaused)
+	}
+	if why := l.awaitHours(now); why != holdNone {
+		return why
 	}
 	if h := r.receiver.Check(&l.receiver, now); h.Reason != receiver.None {
 		return l.awaitReceiver(h, now)
@@ -106,7 +110,7 @@ func (l *line) inherit(now Instant) {
 func (l *line) paused() bool { return len(l.route.pausedKeys) > 0 && l.route.pausedKeys[l.key] }
 
 // clearFront takes from the front of the line what will not leave now: messages that will never be
-// sent, and those that wait for another attempt. It reports false if the line must go on later.
+// sent, and those that wait for a time. It reports false if the line must go on later.
 func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 	r := l.route
 	retryAt, blocked := r.blockedUntil(l)
@@ -115,6 +119,9 @@ func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 		return holdDeadLetter, false
 	}
 	for n := 0; l.front.first != nil; n++ {
+		if l.front.first.keepsPlace() && !l.front.first.giveUpPlace() {
+			return holdLoading, false
+		}
 		it := l.front.first
 		if it.Disposition == nil || r.purges.cover(it) {
 			it.Disposition = r.judge(it, now)
@@ -132,8 +139,9 @@ func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 				r.s.sleep(l, now+deadLetterRetry)
 				return holdDeadLetter, false
 			}
-		case it.retryAt() > now && !r.classifier.shape.Ordered:
-			l.stepAside(it, now)
+		case it.notBefore() > now && !r.classifier.shape.Ordered:
+			l.take(it)
+			r.waits.hold(it, it.notBefore(), now)
 		default:
 			if blocked {
 				delete(r.blocked, l)
@@ -212,6 +220,9 @@ func (l *line) depart(size int, started receiver.Call, estimates []estimate, now
 		it := l.front.first
 		l.front.remove(it)
 		it.departed = true
+		if g := it.group(); g != nil {
+			g.departed(it)
+		}
 		if last != nil {
 			last.next = it
 		}

@@ -59,6 +59,9 @@ func (f *Fields) Bytes() []byte {
 // Text reads a field as a string.
 func (f *Fields) Text() string { return string(f.Bytes()) }
 
+// Tags reads what stored.AppendTags wrote, into the memory of buffer.
+func (f *Fields) Tags(buffer []stored.Tag) []stored.Tag { return f.r.Tags(buffer) }
+
 // AppendMessage appends a message, without the fields that the worker sets.
 func AppendMessage(b []byte, m *message.Message) []byte {
 	b = AppendField(b, m.Subject)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"os"
 	"reflect"
 	"slices"
@@ -20,6 +21,17 @@ import (
 	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
+
+// tagger gives messages a key that starts with its own text.
+type tagger string
+
+const bySubject tagger = ""
+
+func (g tagger) Signature() uint64 { return uint64(len(g) + 1) }
+
+func (g tagger) Tag(m *message.Message) stored.Tag {
+	return stored.Tag{Sequence: m.Sequence, Published: m.Published.UnixNano(), Size: m.Size(), Key: string(g) + m.Subject}
+}
 
 func open(t testing.TB, srv *natstest.Server) *Store {
 	_, js := srv.Connect()
@@ -45,26 +57,27 @@ func messages(count, size int) []*message.Message {
 // wantParked checks that Scan finds exactly the messages whose Ref is not 0, and that Read agrees.
 func wantParked(t *testing.T, s *Store, refs []stored.Ref, msgs []*message.Message) {
 	t.Helper()
-	read, err := s.Read(t.Context(), "sms", refs)
-	natstest.Must(t, err)
-	want := map[stored.Ref]*message.Message{}
-	for i, ref := range refs {
-		if ref != 0 {
-			if want[ref] = msgs[i]; !reflect.DeepEqual(&read[i], msgs[i]) {
-				t.Fatalf("message %d was read back as %q", i, read[i].Subject)
-			}
-		}
-	}
-	natstest.Must(t, s.Scan(t.Context(), "sms", func(record uint64, msgs []message.Message) {
-		for i := range msgs {
-			if !reflect.DeepEqual(&msgs[i], want[stored.NewRef(record, i)]) {
-				t.Fatalf("record %d has an unknown message %q", record, msgs[i].Subject)
-			}
-			delete(want, stored.NewRef(record, i))
+	wantTagged(t, s, bySubject, refs, msgs)
+}
+
+func wantTagged(t *testing.T, s *Store, g tagger, refs []stored.Ref, msgs []*message.Message) {
+	t.Helper()
+	found := map[stored.Ref]stored.Tag{}
+	natstest.Must(t, s.Scan(t.Context(), "sms", g, func(rec stored.Record) {
+		for index, tag := range rec.All() {
+			found[stored.NewRef(rec.Sequence, index)] = *tag
 		}
 	}))
-	if len(want) > 0 {
-		t.Fatalf("Scan missed %d messages", len(want))
+	read, err := s.Read(t.Context(), "sms", refs)
+	natstest.Must(t, err)
+	for i, ref := range refs {
+		if ref != 0 && (!reflect.DeepEqual(&read[i], msgs[i]) || found[ref] != g.Tag(msgs[i])) {
+			t.Fatalf("message %d was read back as %q, and scanned as %+v", i, read[i].Subject, found[ref])
+		}
+		delete(found, ref)
+	}
+	if len(found) > 0 {
+		t.Fatalf("Scan found %d unknown messages", len(found))
 	}
 }
 
@@ -81,7 +94,7 @@ func TestMessagesOfAnySizeComeBackAndLeaveNothing(t *testing.T) {
 		s, ctx := open(t, srv), t.Context()
 		msgs := slices.Concat(messages(200, 10), messages(2, maxPayload), messages(5, maxPayload/20), messages(1, 0))
 		msgs[3].Header, msgs[4].Replay = map[string][]string{"Nats-Rollup": {"all", "\r\n"}}, &message.Replay{}
-		refs, err := s.Write(ctx, "sms", msgs)
+		refs, err := s.Write(ctx, "sms", bySubject, msgs)
 		if natstest.Must(t, err); slices.Contains(refs, 0) || !slices.IsSorted(refs) {
 			t.Fatalf("refs: %v", refs)
 		}
@@ -105,11 +118,11 @@ func TestMessagesOfAnySizeComeBackAndLeaveNothing(t *testing.T) {
 func TestReplaysAreCountedAndScannedApart(t *testing.T) {
 	t.Parallel()
 	s, ctx := open(t, natstest.Start(t)), t.Context()
-	_, err := s.Write(ctx, "sms", messages(1, 1))
+	_, err := s.Write(ctx, "sms", bySubject, messages(1, 1))
 	natstest.Must(t, err)
 	_, err = s.WriteReplay(ctx, "sms", messages(stored.PerRecord+1, 1))
 	natstest.Must(t, err)
-	_, err = s.Write(ctx, "mail", messages(1, 1<<20))
+	_, err = s.Write(ctx, "mail", bySubject, messages(1, 1<<20))
 	natstest.Must(t, err)
 	replays, _ := s.Replays(ctx)
 	routes, _ := s.Routes(ctx)
@@ -127,7 +140,7 @@ func TestReplaysAreCountedAndScannedApart(t *testing.T) {
 	if !slices.Equal(sizes, []int{stored.PerRecord, 1, 1}) {
 		t.Fatalf("scanned records of %v", sizes)
 	}
-	if natstest.Must(t, s.Remove(ctx, "mail")); len(storedRecords(t, s)) != 2 {
+	if natstest.Must(t, s.Remove(ctx, "mail")); len(storedRecords(t, s)) != 3 {
 		t.Fatalf("left: %v", storedRecords(t, s))
 	}
 }
@@ -151,12 +164,12 @@ func TestOnlyOldOrphansAreSwept(t *testing.T) {
 func TestARecreatedStreamDoesNotReuseRefs(t *testing.T) {
 	t.Parallel()
 	s, ctx := open(t, natstest.Start(t)), t.Context()
-	old, err := s.Write(ctx, "sms", messages(1, 1))
+	old, err := s.Write(ctx, "sms", bySubject, messages(1, 1))
 	natstest.Must(t, err)
 	natstest.Must(t, s.stream.JS.DeleteStream(ctx, "SHAPER_PARKED"))
 	time.Sleep(10 * time.Millisecond) // The new stream starts from the time.
 	msgs := messages(1, 2)
-	refs, err := s.Write(ctx, "sms", msgs)
+	refs, err := s.Write(ctx, "sms", bySubject, msgs)
 	natstest.Must(t, err)
 	if natstest.Must(t, s.Delete(ctx, []uint64{old[0].Record()})); refs[0] >= 1<<44 {
 		t.Fatalf("%d is too large for the index", refs[0])
@@ -174,7 +187,7 @@ func TestWritesThroughARestartAreStoredOnce(t *testing.T) {
 		var errs error
 		for batch := range slices.Chunk(msgs, 1000) {
 			begun <- true
-			written, err := s.Write(t.Context(), "sms", batch)
+			written, err := s.Write(t.Context(), "sms", bySubject, batch)
 			refs, errs = append(refs, written...), errors.Join(errs, err)
 		}
 		done <- errs
@@ -192,7 +205,7 @@ func TestAReplicaThatLagsBringsNothingBack(t *testing.T) {
 	t.Parallel()
 	s, ctx := open(t, natstest.Start(t)), t.Context()
 	msgs := messages(5*stored.PerRecord, 100)
-	refs, err := s.Write(ctx, "sms", msgs)
+	refs, err := s.Write(ctx, "sms", bySubject, msgs)
 	natstest.Must(t, err)
 	mirror, err := s.stream.JS.CreateStream(ctx, jetstream.StreamConfig{
 		Name: "BEHIND", AllowDirect: true, MirrorDirect: true, Mirror: &jetstream.StreamSource{Name: "SHAPER_PARKED"},
@@ -200,7 +213,7 @@ func TestAReplicaThatLagsBringsNothingBack(t *testing.T) {
 	natstest.Must(t, err)
 	natstest.Until(t, "the mirror to fill", func() bool {
 		info, err := mirror.Info(ctx)
-		return err == nil && info.State.Msgs == 5
+		return err == nil && info.State.Msgs == 10 // an index and a body for each record
 	})
 	deleted := refs[2*stored.PerRecord].Record()
 	natstest.Must(t, s.Delete(ctx, []uint64{deleted}))
@@ -219,7 +232,7 @@ func TestARecordWhoseAnswerWasLostIsFound(t *testing.T) {
 	t.Parallel()
 	s, ctx := open(t, natstest.Start(t)), t.Context()
 	subject := s.subject("sms", held)
-	drafts, err := s.draft(ctx, "sms", subject, messages(stored.PerRecord+1, 1))
+	drafts, err := s.draftReplays(ctx, "sms", subject, messages(stored.PerRecord+1, 1))
 	natstest.Must(t, err)
 	ack, err := s.stream.JS.PublishMsg(ctx, drafts[1].msg)
 	natstest.Must(t, err)
@@ -258,7 +271,7 @@ func TestParkingLeavesRoom(t *testing.T) {
 			refs := make([]stored.Ref, len(msgs))
 			for i := 0; i < len(msgs) && err == nil; i += 50 {
 				var written []stored.Ref
-				written, err = s.Write(ctx, "sms", msgs[i:i+50])
+				written, err = s.Write(ctx, "sms", bySubject, msgs[i:i+50])
 				copy(refs[i:], written)
 			}
 			parked, parkedErr := s.stream.JS.Stream(ctx, "SHAPER_PARKED")
@@ -280,14 +293,14 @@ func TestARecordThatLandsAfterATakeoverIsDiscarded(t *testing.T) {
 	srv, ctx := natstest.Start(t), t.Context()
 	former, successor, msgs := open(t, srv), open(t, srv), messages(3, 1)
 	write := func(s *Store, i int) stored.Ref {
-		refs, err := s.Write(ctx, "sms", msgs[i:i+1])
+		refs, err := s.Write(ctx, "sms", bySubject, msgs[i:i+1])
 		natstest.Must(t, err)
 		return refs[0]
 	}
 	wantParked(t, former, nil, nil)
 	inTime := write(former, 0)
 	wantParked(t, successor, []stored.Ref{inTime}, msgs)
-	_, _ = former.Write(ctx, "sms", msgs[1:2]) // It says that it is fenced only if it was slow.
+	_, _ = former.Write(ctx, "sms", bySubject, msgs[1:2]) // It says that it is fenced only if it was slow.
 	if !former.isSuperseded(ctx, "sms", former.term("sms")) || successor.isSuperseded(ctx, "sms", successor.term("sms")) {
 		t.Fatal("the wrong holder is superseded")
 	}
@@ -304,13 +317,13 @@ func TestNoSequenceIsReusedAfterNATSGoesBack(t *testing.T) {
 	t.Parallel()
 	srv, ctx := natstest.Start(t), t.Context()
 	s, msgs := open(t, srv), messages(1, 1)
-	finished, err := s.Write(ctx, "sms", msgs)
+	finished, err := s.Write(ctx, "sms", bySubject, msgs)
 	natstest.Must(t, err)
 	goBack := srv.Copy()
-	lost, err := s.Write(ctx, "mail", messages(3*stored.PerRecord, 1))
+	lost, err := s.Write(ctx, "mail", bySubject, messages(3*stored.PerRecord, 1))
 	natstest.Must(t, err, s.Delete(ctx, []uint64{finished[0].Record()}))
 	goBack()
-	refs, err := s.Write(ctx, "sms", msgs)
+	refs, err := s.Write(ctx, "sms", bySubject, msgs)
 	natstest.Must(t, err)
 	if refs[0] < slices.Max(lost) {
 		t.Fatalf("%d was used before", refs[0].Record())
@@ -327,7 +340,7 @@ func TestAWriteEndsWithItsContext(t *testing.T) {
 	srv.Stop()
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
-	if refs, err := s.Write(ctx, "sms", messages(1, 1)); err == nil || refs[0] != 0 {
+	if refs, err := s.Write(ctx, "sms", bySubject, messages(1, 1)); err == nil || refs[0] != 0 {
 		t.Fatalf("got %v, %v", refs, err)
 	}
 }
@@ -354,8 +367,14 @@ func FuzzRecord(f *testing.F) {
 	data, err := os.ReadFile("testdata/record.v1")
 	natstest.Must(f, err)
 	f.Add(data)
-	f.Add(listParts([]uint64{1, 2}))
+	f.Add(fixtureIndex.encode([]uint64{5}, math.MaxInt))
+	f.Add(listParts(packVersion, []uint64{1, 2}))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if x, parts, err := decodeIndex(data, nil); err == nil {
+			if again, _, err := decodeIndex(x.encode(parts, math.MaxInt), nil); err != nil || again.Record.Stored != x.Stored || len(again.Tags) != len(x.Tags) {
+				t.Fatalf("%+v came back as %+v: %v", x, again, err)
+			}
+		}
 		msgs, _, err := unpack(data, nil)
 		if err != nil {
 			return

@@ -110,7 +110,7 @@ func (l *ReplayLock) tryTake(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	s.note(census.Last, nil)
+	s.note(census.Last)
 	l.settled.Store(census.Last)
 	l.sequence, l.inherited = 0, false
 	if len(census.Subjects) > 0 {
@@ -177,7 +177,7 @@ func (l *ReplayLock) Unfinished(ctx context.Context) (map[uint64]time.Time, erro
 	}
 	// Records are read before receipts, because a receipt is stored before its record is deleted.
 	s, after := l.store, l.settled.Load()
-	err := s.scan(ctx, s.subject("*", replay), after, func(m *store.Stored, msgs []message.Message) {
+	err := s.scanReplays(ctx, "*", after, func(m *store.Stored, msgs []message.Message) {
 		for _, letter := range lettersOf(msgs) {
 			letters[letter] = m.Time
 		}
@@ -251,7 +251,7 @@ func (s *Store) leaveReceipts(ctx context.Context, records []uint64) error {
 	}
 	var receipts []*nats.Msg
 	err = s.stream.Get(ctx, unsettled, func(_ int, m *store.Stored) error {
-		msgs, err := s.open(ctx, m, nil)
+		msgs, _, err := s.open(ctx, m, nil)
 		if letters := lettersOf(msgs); len(letters) > 0 {
 			data, _ := json.Marshal(receipt{lockFormat, letters}) // Numbers always encode.
 			receipts = append(receipts, store.NewMsg(s.receiptSubject(), data))

@@ -3,6 +3,8 @@
 //
 // A route's holder calls [Store.Scan] once, then Write, Read and Delete. The package guarantees that:
 //
+//   - Taking a route over reads each record's index, and not its bodies (scan.go).
+//   - A record that is mostly finished can be written again, smaller, under the same name (shrink.go).
 //   - A write leaves no record that its caller does not know of, unless its context ends (write.go).
 //   - A former holder's record that lands late is never given to a later holder (fence.go).
 //   - Parking stops while a tenth of the storage is still free (quota.go).
@@ -22,6 +24,7 @@ import (
 const (
 	held   = "held"
 	replay = "replay"
+	shrunk = "shrunk"
 )
 
 // Store holds the parked messages of a namespace.
@@ -33,11 +36,14 @@ type Store struct {
 	// skipping is held while lost sequences are being spent.
 	skipping sync.Mutex
 
+	// moving is held to read, and held alone to change the place of a record.
+	moving sync.RWMutex
+
 	mu sync.Mutex
 	// newest is a sequence that every later write comes after.
 	newest uint64
-	// parts has the parts of each large record that was written or read, for Delete.
-	parts map[uint64][]uint64
+	// places says where each record is that has parts, and has been written or scanned.
+	places map[uint64]place
 	// replays has the replay records that were read and are not yet deleted.
 	replays map[uint64]bool
 	// terms has the term of the last fence that this store raised for each route ID.
@@ -53,7 +59,7 @@ func Look(space store.Space) *Store {
 	stream := space.ParkedStream()
 	return &Store{
 		stream: stream, fences: space.StateStream(), quota: quota{gauge: store.Gauge{Stream: stream, Percent: parkUpTo}},
-		parts: map[uint64][]uint64{}, replays: map[uint64]bool{}, terms: map[string]int64{},
+		places: map[uint64]place{}, replays: map[uint64]bool{}, terms: map[string]int64{},
 	}
 }
 
@@ -77,14 +83,45 @@ func (s *Store) subject(routeID, kind string) string {
 // partSubject is one token longer than a record's, so that no filter for records matches it.
 func (s *Store) partSubject(routeID, msgID string) string { return s.subject(routeID, "part."+msgID) }
 
-// note remembers that a record exists, and which parts it has.
-func (s *Store) note(record uint64, parts []uint64) {
+// bodySubject has the parts of the records that have an index. It too is one token longer than a record's.
+func (s *Store) bodySubject(routeID string) string { return s.subject(routeID, "bodies.all") }
+
+// place is where a record is stored.
+type place struct {
+	routeID string
+	// head is the sequence of the message that lists parts. It is the record's own until that is shrunk.
+	head  uint64
+	parts []uint64
+	// stored has a bit for each message in the parts, if the record has an index.
+	stored uint64
+	// earlier is the place that the record was shrunk from, if that has not been deleted.
+	earlier *place
+}
+
+// note remembers that the stream has reached a sequence.
+func (s *Store) note(sequence uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.newest = max(s.newest, record)
-	if len(parts) > 0 {
-		s.parts[record] = parts
+	s.newest = max(s.newest, sequence)
+}
+
+func (s *Store) setPlace(record uint64, p place) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.newest = max(s.newest, p.head)
+	if len(p.parts) > 0 {
+		s.places[record] = p
 	}
+}
+
+// placeOf takes a record that it does not know to be one with no parts.
+func (s *Store) placeOf(record uint64) place {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p, known := s.places[record]; known {
+		return p
+	}
+	return place{head: record}
 }
 
 // Delete removes records. A record that is already gone is no error.
@@ -92,20 +129,38 @@ func (s *Store) Delete(ctx context.Context, records []uint64) error {
 	if err := s.leaveReceipts(ctx, records); err != nil {
 		return err
 	}
-	if err := s.stream.Delete(ctx, records); err != nil {
+	places := make([]place, len(records))
+	for i, record := range records {
+		places[i] = s.placeOf(record)
+	}
+	deleted, err := s.deletePlaces(ctx, places)
+	if err != nil {
 		return err
 	}
-	var parts []uint64
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, record := range records {
-		parts = append(parts, s.parts[record]...)
-		delete(s.parts, record)
+		delete(s.places, record)
 		delete(s.replays, record)
 	}
-	s.deleted = append(s.deleted, records...)
+	s.deleted = append(s.deleted, deleted...)
 	s.deleted = s.deleted[max(len(s.deleted)-keptDeletions, 0):]
-	s.mu.Unlock()
-	return s.stream.Delete(ctx, parts)
+	return nil
+}
+
+// deletePlaces removes heads before parts, so that a crash leaves no record without its messages. It
+// returns the sequences of both.
+func (s *Store) deletePlaces(ctx context.Context, places []place) ([]uint64, error) {
+	var heads, parts []uint64
+	for i := range places {
+		for p := &places[i]; p != nil; p = p.earlier {
+			heads, parts = append(heads, p.head), append(parts, p.parts...)
+		}
+	}
+	if err := s.stream.Delete(ctx, heads); err != nil {
+		return nil, err
+	}
+	return append(heads, parts...), s.stream.Delete(ctx, parts)
 }
 
 // Replays returns the number of replay records for each route ID that has any. A worker calls it every

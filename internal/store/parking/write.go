@@ -21,11 +21,12 @@ var errTooSlow = errors.New("parking a large message took too long")
 // repeatMark is added to the ID of a record that is written a second time.
 const repeatMark = "+"
 
-// draft is a record on its way into the stream.
+// draft is a record, or a part of one, on its way into the stream.
 type draft struct {
 	store.Ack
 
-	msg   *nats.Msg
+	msg *nats.Msg
+	// count is the number of the record's messages.
 	count int
 	parts []uint64
 }
@@ -36,65 +37,94 @@ func (d *draft) id() string { return d.msg.Header.Get(jetstream.MsgIDHeader) }
 // waits out any fault until ctx ends, so that before then it leaves no record that the caller does
 // not know of. Records are stored in order, except that a fault may delay or refuse one alone.
 // For lack of room, store.IsFull holds.
-func (s *Store) Write(ctx context.Context, routeID string, msgs []*message.Message) ([]stored.Ref, error) {
-	return s.write(ctx, routeID, held, msgs)
-}
-
-// WriteReplay is like Write, for messages that the route's worker is to pick up: dead letters, or
-// the core messages of the worker before it.
-func (s *Store) WriteReplay(ctx context.Context, routeID string, msgs []*message.Message) ([]stored.Ref, error) {
-	return s.write(ctx, routeID, replay, msgs)
-}
-
-func (s *Store) write(ctx context.Context, routeID, kind string, msgs []*message.Message) ([]stored.Ref, error) {
+func (s *Store) Write(ctx context.Context, routeID string, tagger Tagger, msgs []*message.Message) ([]stored.Ref, error) {
 	refs, began := make([]stored.Ref, len(msgs)), time.Now()
-	size := 0
-	for _, m := range msgs {
-		size += m.Size() + messageOverhead
-	}
-	if err := s.quota.take(ctx, size); err != nil {
+	if err := s.quota.take(ctx, sizeOf(msgs)); err != nil {
 		return refs, err
 	}
-	subject := s.subject(routeID, kind)
-	drafts, err := s.draft(ctx, routeID, subject, msgs)
-	var term int64
-	if kind == held {
-		term = s.term(routeID)
+	var packs [][]byte
+	var indexes []index
+	for rest := msgs; len(rest) > 0; {
+		data, count := pack(rest, s.stream.Room())
+		packs, indexes, rest = append(packs, data), append(indexes, indexOf(rest[:count], tagger)), rest[count:]
 	}
-	for _, d := range drafts {
-		if term != 0 {
-			d.msg.Header.Set(termHeader, strconv.FormatInt(term, 10))
-		}
-	}
-	s.publishOnNewSequences(ctx, subject, drafts)
-	if term != 0 && time.Since(began) > slowWrite && s.isSuperseded(ctx, routeID, term) {
+	drafts, err := s.writeIndexed(ctx, routeID, held, packs, indexes)
+	if term := s.term(routeID); term != 0 && time.Since(began) > slowWrite && s.isSuperseded(ctx, routeID, term) {
 		// With no Refs the messages are not acked, so they are safe whether or not their records are late.
 		return refs, cmp.Or(ctx.Err(), errFenced)
 	}
+	for i, d := range drafts {
+		if d.Err == nil {
+			s.setPlace(d.Sequence, place{routeID: routeID, head: d.Sequence, parts: d.parts, stored: indexes[i].Stored})
+		}
+	}
+	return refs, cmp.Or(s.fillRefs(ctx, refs, drafts), err)
+}
 
-	next := refs
+// writeIndexed stores packs, and then an index for each. It returns the indexes' drafts, up to the first
+// pack that could not be stored.
+func (s *Store) writeIndexed(ctx context.Context, routeID, kind string, packs [][]byte, indexes []index) ([]*draft, error) {
+	var bodies []*draft
+	partsOf := make([][]*draft, len(packs))
+	for i, data := range packs {
+		for part := range slices.Chunk(data, s.stream.Room()) {
+			d := &draft{msg: store.NewMsg(s.bodySubject(routeID), part)}
+			bodies, partsOf[i] = append(bodies, d), append(partsOf[i], d)
+		}
+	}
+	s.publishOnNewSequences(ctx, s.bodySubject(routeID), bodies)
+
+	var drafts []*draft
+	var unused []uint64
+	var err error
+	subject, term := s.subject(routeID, kind), s.term(routeID)
+	for i, parts := range partsOf {
+		d := &draft{count: len(indexes[i].Tags)}
+		for _, part := range parts {
+			err = cmp.Or(err, part.Err)
+			if part.Err == nil {
+				d.parts = append(d.parts, part.Sequence)
+			}
+		}
+		if err != nil {
+			unused = append(unused, d.parts...)
+			continue
+		}
+		d.msg = store.NewMsg(subject, indexes[i].encode(d.parts, s.stream.Room()))
+		if term != 0 {
+			d.msg.Header.Set(termHeader, strconv.FormatInt(term, 10))
+		}
+		drafts = append(drafts, d)
+	}
+	_ = s.stream.Delete(ctx, unused) // If this fails, a later Scan removes them.
+	s.publishOnNewSequences(ctx, subject, drafts)
+	return drafts, err
+}
+
+// WriteReplay is like Write, for messages that the route's worker is to pick up: dead letters, or
+// the core messages of the worker before it. Their writer need not know the route, so they have no index.
+func (s *Store) WriteReplay(ctx context.Context, routeID string, msgs []*message.Message) ([]stored.Ref, error) {
+	refs, began := make([]stored.Ref, len(msgs)), time.Now()
+	if err := s.quota.take(ctx, sizeOf(msgs)); err != nil {
+		return refs, err
+	}
+	subject := s.subject(routeID, replay)
+	drafts, err := s.draftReplays(ctx, routeID, subject, msgs)
+	s.publishOnNewSequences(ctx, subject, drafts)
 	for _, d := range drafts {
 		if d.Err == nil && d.parts != nil && time.Since(began) > store.OrphanAge/2 {
 			// The parts may have been taken for orphans.
 			d.Err, d.parts = errTooSlow, append([]uint64{d.Sequence}, d.parts...)
+		} else if d.Err == nil {
+			s.setPlace(d.Sequence, place{routeID: routeID, head: d.Sequence, parts: d.parts})
 		}
-		err = cmp.Or(err, d.Err)
-		if d.Err == nil {
-			s.note(d.Sequence, d.parts)
-			for i := range d.count {
-				next[i] = stored.NewRef(d.Sequence, i)
-			}
-		} else if !d.Unsure {
-			_ = s.stream.Delete(ctx, d.parts) // If this fails, a later Scan removes them.
-		}
-		next = next[d.count:]
 	}
-	return refs, err
+	return refs, cmp.Or(err, s.fillRefs(ctx, refs, drafts))
 }
 
-// draft packs messages into records, and stores the parts of large ones. After an error it returns
-// the records before it.
-func (s *Store) draft(ctx context.Context, routeID, subject string, msgs []*message.Message) ([]*draft, error) {
+// draftReplays packs messages into records, and stores the parts of large ones. After an error it
+// returns the records before it.
+func (s *Store) draftReplays(ctx context.Context, routeID, subject string, msgs []*message.Message) ([]*draft, error) {
 	var drafts []*draft
 	for room := s.stream.Room(); len(msgs) > 0; {
 		data, count := pack(msgs, room)
@@ -105,11 +135,35 @@ func (s *Store) draft(ctx context.Context, routeID, subject string, msgs []*mess
 			if err != nil {
 				return drafts, err
 			}
-			d.msg.Data = listParts(d.parts)
+			d.msg.Data = listParts(packVersion, d.parts)
 		}
 		drafts, msgs = append(drafts, d), msgs[count:]
 	}
 	return drafts, nil
+}
+
+func sizeOf(msgs []*message.Message) (size int) {
+	for _, m := range msgs {
+		size += m.Size() + messageOverhead
+	}
+	return size
+}
+
+// fillRefs sets the Refs of the messages whose records were stored, and deletes the parts of those that
+// were refused. It returns the first error.
+func (s *Store) fillRefs(ctx context.Context, refs []stored.Ref, drafts []*draft) (err error) {
+	for _, d := range drafts {
+		err = cmp.Or(err, d.Err)
+		if d.Err == nil {
+			for i := range d.count {
+				refs[i] = stored.NewRef(d.Sequence, i)
+			}
+		} else if !d.Unsure {
+			_ = s.stream.Delete(ctx, d.parts) // If this fails, a later Scan removes them.
+		}
+		refs = refs[d.count:]
+	}
+	return err
 }
 
 // publishOnNewSequences is publish, but a record that lands on a sequence that was in use before, as
