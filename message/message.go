@@ -29,6 +29,9 @@ type Message struct {
 	Origin Origin
 	// Replay is set on a dead letter that is being sent again.
 	Replay *Replay
+	// Entry is the message's entry in the route's lookup bucket, as it was when the call started. The
+	// worker sets it. It is nil on a route with no lookup, and is never stored.
+	Entry *Entry `json:"-"`
 }
 
 // Replay is what a replayed message keeps from its dead letter.

@@ -11,6 +11,10 @@ type (
 	BasicAuth = httpsink.BasicAuth
 	// OAuth2 gets a token with the client credentials grant.
 	OAuth2 = httpsink.OAuth2
+	// Sign signs each call just before it leaves.
+	Sign = httpsink.Sign
+	// Scheme is a way to sign a call.
+	Scheme = httpsink.Scheme
 	// TLS holds certificates as PEM.
 	TLS = httpsink.TLS
 	// Batch sends a line's messages as one JSON array.
@@ -19,6 +23,12 @@ type (
 	Rule = httpsink.Rule
 	// Fault is why a call got no answer.
 	Fault = httpsink.Fault
+)
+
+// The schemes of a Sign.
+const (
+	StandardWebhooks = httpsink.StandardWebhooks
+	HMACSHA256       = httpsink.HMACSHA256
 )
 
 // The faults that a Rule can match.

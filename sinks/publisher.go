@@ -71,6 +71,9 @@ func (p *publisher) Check(m *shaper.Message) error {
 	return err
 }
 
+// ReadEntry implements shaper.EntryReader.
+func (p *publisher) ReadEntry(e *shaper.Entry) ([]string, error) { return p.subject.ReadEntry(nil, e) }
+
 func (p *publisher) Send(calls []*shaper.Call) { p.calls.put(calls...) }
 
 // departure is when some calls were published. The count of reconnects tells on which TCP connection.

@@ -19,7 +19,7 @@ var layers = [][]string{
 	{"algorithms", "message", "stats", "internal/stored", "internal/table"},
 	{"internal/template", "internal/natsmsg", "internal/timer", "internal/logqueue", "internal/rules"},
 	{"internal/budget", "internal/receiver"},
-	{"internal/checkpoint"},
+	{"internal/checkpoint", "internal/lookup"},
 	{"internal/schedule"},
 	{"internal/store", "internal/handover"},
 	{"shaper"},

@@ -67,7 +67,7 @@ func ParseForm(fields map[string]string) (*Template, error) {
 
 // ParseJSON returns the template of a JSON object. Its values are templates, numbers, booleans,
 // []any and map[string]any. A template renders as a string, unless it is exactly one {json.…}
-// placeholder, which keeps the type of its value.
+// or {lookup.…} placeholder, which keeps the type of its value.
 func ParseJSON(object map[string]any) (*Template, error) {
 	t := new(Template)
 	if err := t.addJSON(object, 0); err != nil {
@@ -118,7 +118,7 @@ func (t *Template) addJSON(value any, depth int) error {
 
 func (t *Template) addJSONString(text string) error {
 	if alone, err := Parse(text, Text); err == nil && len(alone.parts) == 1 {
-		if f := alone.parts[0].field; f != nil && f.kind == jsonField {
+		if f := alone.parts[0].field; f != nil && f.readsJSON() {
 			// A default such as 0, false or [] has a type too.
 			if CheckJSON([]byte(f.fallback)) != nil {
 				f.fallback = `"` + escapeJSON(f.fallback) + `"`

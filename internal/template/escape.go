@@ -22,12 +22,28 @@ const (
 	// asJSONValue is outside any string in a JSON body that is written as text.
 	asJSONValue
 	inXML
+	// Only an entry can fill these: a whole URL, a URL that a path follows, a host with or without a
+	// port, and any number of a host name's labels.
+	asURL
+	asBaseURL
+	asHost
+	inDomain
 )
+
+func (at place) givesHost() bool { return at == inHost || at >= asURL }
 
 var errLineBreak = errors.New("a header cannot hold a line break or another control character")
 
 // escape returns value as it is written in p's place. An error reads on from the value's name.
 func (p *part) escape(value string) (string, error) {
+	if p.field.kind == lookupField {
+		return p.escapeLookedUp(value)
+	}
+	return p.escapeAny(value)
+}
+
+// escapeAny has the rules that hold for a value from any source.
+func (p *part) escapeAny(value string) (string, error) {
 	switch p.place {
 	case inHost:
 		if value == "" || strings.ContainsFunc(value, notInLabel) {

@@ -27,12 +27,13 @@ const (
 	key
 	wholeBody
 	messageID
+	lookupField
 )
 
 // kinds holds the first word of each kind's placeholders, and forms an example of what follows it.
 var (
-	kinds = []string{"subject", "header", "json", "size", "key", "body", "id"}
-	forms = []string{"{subject}, {subject.2} or {subject.2+}, with tokens counted from 1", "{header.Name}", "{json.path.to.field}", "{size}", "{key}", "{body}", "{id} or {id.short}"}
+	kinds = []string{"subject", "header", "json", "size", "key", "body", "id", "lookup"}
+	forms = []string{"{subject}, {subject.2} or {subject.2+}, with tokens counted from 1", "{header.Name}", "{json.path.to.field}", "{size}", "{key}", "{body}", "{id} or {id.short}", "{lookup.path.to.field}"}
 )
 
 // field is a parsed placeholder.
@@ -54,6 +55,9 @@ type field struct {
 
 func (f *field) String() string { return "{" + f.name + "}" }
 
+// readsJSON reports whether the field's value has a JSON type.
+func (f *field) readsJSON() bool { return f.kind == jsonField || f.kind == lookupField }
+
 // cutField parses the placeholder that text starts with, just after its opening brace.
 func cutField(text string) (f *field, rest string, err error) {
 	inside, rest, closed := strings.Cut(text, "}")
@@ -63,8 +67,8 @@ func cutField(text string) (f *field, rest string, err error) {
 	f = new(field)
 	f.name, f.fallback, f.hasDefault = strings.Cut(inside, "|")
 	word, path, dotted := strings.Cut(f.name, ".")
-	if strings.HasPrefix(word, "json[") {
-		word = "json"
+	if before, _, _ := strings.Cut(word, "["); before == "json" || before == "lookup" {
+		word = before
 	}
 	index := slices.Index(kinds, word)
 	if index < 0 || kind(index) == wholeBody && dotted {
@@ -85,7 +89,7 @@ func cutField(text string) (f *field, rest string, err error) {
 		if strings.ContainsAny(path, `*?()[]"'`) {
 			f.suspect = path
 		}
-	case jsonField:
+	case jsonField, lookupField:
 		steps, err := jsonpath.Parse(f.name[len(word):])
 		if steps.EachElement {
 			return nil, "", fmt.Errorf(`%s would have many values: name one element, as in {json.items.0.id}, or quote a name with brackets, as in {json."ids[]"}`, f)
@@ -147,6 +151,8 @@ func (f *field) read(m *reading, raw bool) (string, error) {
 		return strconv.Itoa(len(m.Body)), nil
 	case key:
 		return m.Key, nil
+	case lookupField:
+		return f.readEntry(m.Entry, raw)
 	case wholeBody:
 		return string(m.Body), nil
 	case messageID:
@@ -163,9 +169,14 @@ func (f *field) read(m *reading, raw bool) (string, error) {
 	if m.notJSON != nil {
 		return "", m.notJSON
 	}
-	switch value := gjson.GetBytes(m.Body, f.path); {
+	return textOf(gjson.GetBytes(m.Body, f.path), raw, errNoField)
+}
+
+// textOf returns a JSON value as a placeholder gives it.
+func textOf(value gjson.Result, raw bool, missing error) (string, error) {
+	switch {
 	case value.Type == gjson.Null:
-		return "", errNoField
+		return "", missing
 	case value.Type == gjson.String && !raw:
 		return value.Str, nil
 	default:

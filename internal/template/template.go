@@ -4,6 +4,7 @@
 package template
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -118,6 +119,9 @@ func (t *Template) outline(mark string) string {
 	var text strings.Builder
 	for _, p := range t.parts {
 		text.WriteString(p.literal)
+		if p.place == asURL || p.place == asBaseURL {
+			text.WriteString("https://")
+		}
 		if p.field != nil {
 			text.WriteString(mark)
 		}
@@ -166,6 +170,9 @@ func (t *Template) Append(dst []byte, m *message.Message) ([]byte, error) {
 		p := &t.parts[i]
 		if p.field == nil {
 			out = append(out, p.literal...)
+			if i == 1 && t.parts[0].place == asURL && bytes.IndexByte(out[len(dst):], '?') < len(out)-len(dst)-len(p.literal) {
+				out[len(out)-len(p.literal)] = '&' // The looked-up URL has begun the query already.
+			}
 			continue
 		}
 		value, err := p.value(&from)
@@ -189,6 +196,9 @@ func (t *Template) Append(dst []byte, m *message.Message) ([]byte, error) {
 
 // value returns a placeholder's value, ready for its place.
 func (p *part) value(from *reading) (string, error) {
+	if p.field.kind == lookupField && from.Entry == AnyEntry {
+		return p.place.standIn(), nil
+	}
 	value, err := p.field.read(from, p.place == asJSON)
 	if err != nil {
 		if !p.field.hasDefault {

@@ -77,7 +77,7 @@ func (t *Template) placeInJSON() {
 			}
 		case quoted:
 			p.place = inJSONString
-		case p.field.kind == jsonField:
+		case p.field.readsJSON():
 			p.place = asJSON
 			if CheckJSON([]byte(p.field.fallback)) != nil {
 				p.field.fallback = `"` + escapeJSON(p.field.fallback) + `"`

@@ -14,7 +14,17 @@ var privateDomains = []string{"localhost", "local", "internal", "test", "example
 
 // placeInURL checks a URL and finds the place of each placeholder in it.
 func (t *Template) placeInURL() error {
-	if len(t.parts) == 0 || !hasScheme(t.parts[0].literal) {
+	at := inHost
+	switch {
+	case len(t.parts) > 0 && t.parts[0].looksUp():
+		if err := t.placeWholeURL(); err != nil {
+			return err
+		}
+		at = inPath
+	case len(t.parts) > 0 && t.parts[0].field != nil:
+		return fmt.Errorf("a URL must start with http:// or https://, since only a lookup can give a whole URL, never a message: "+
+			"in place of %s, keep each URL in a bucket and write {lookup.url} (see docs/lookups.md)", t.parts[0].field)
+	case len(t.parts) == 0 || !hasScheme(t.parts[0].literal):
 		return errors.New("a URL must start with http:// or https://")
 	}
 	u, err := url.Parse(t.outline("x"))
@@ -22,11 +32,12 @@ func (t *Template) placeInURL() error {
 		// The parser's own error quotes the URL.
 		return errors.New("it is not a valid URL: check the host, the port and any % signs; a placeholder cannot give the port")
 	}
-	at := inHost
 	for i := range t.parts {
 		p := &t.parts[i]
 		text := p.literal
-		if i == 0 {
+		if i == 0 && p.field != nil {
+			continue
+		} else if i == 0 {
 			_, text, _ = strings.Cut(text, "://")
 		}
 		switch {
@@ -40,14 +51,49 @@ func (t *Template) placeInURL() error {
 			p.literal = strings.ReplaceAll(p.literal, " ", "%20")
 		}
 	}
-	if t.FixedHost() {
+	return t.placeInHost()
+}
+
+// placeWholeURL places a {lookup.…} that starts a URL. What follows it must not be able to change the host.
+func (t *Template) placeWholeURL() error {
+	switch first := &t.parts[0]; {
+	case len(t.parts) == 1 || strings.HasPrefix(t.parts[1].literal, "?"):
+		first.place = asURL
+	case strings.HasPrefix(t.parts[1].literal, "/"):
+		first.place = asBaseURL
+	default:
+		return fmt.Errorf("%s gives a whole URL, so only a / or a ? can follow it", first.field)
+	}
+	return nil
+}
+
+// placeInHost checks the placeholders in a URL's host.
+func (t *Template) placeInHost() error {
+	if t.FixedHost() || t.parts[0].field != nil {
 		return nil
 	}
 	const mark = "\x00"
-	authority := strings.FieldsFunc(t.outline(mark), func(r rune) bool { return strings.ContainsRune("/?#", r) })[1]
+	authorityOf := func(text string) string {
+		return strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune("/?#", r) })[1]
+	}
+	authority := authorityOf(t.outline(mark))
 	if strings.LastIndex(authority, "@") > strings.Index(authority, mark) {
 		return errors.New("a placeholder cannot give a URL's user or password: set an Authorization header instead")
 	}
+	// To a message, a domain that an entry gives is as fixed as one in the file.
+	fixed := Template{parts: slices.Clone(t.parts)}
+	for i, p := range t.parts {
+		if p.looksUp() && p.place == inHost {
+			fixed.parts[i], t.parts[i].place = part{literal: "x.example"}, inDomain
+			if authority == mark {
+				t.parts[i].place = asHost
+			}
+		}
+	}
+	if fixed.FixedHost() {
+		return nil
+	}
+	authority = authorityOf(fixed.outline(mark))
 	host, _, _ := strings.Cut(authority[strings.LastIndex(authority, mark):], ":")
 	domain := strings.Split(strings.ToLower(strings.TrimSuffix(host, ".")), ".")[1:]
 	named := len(domain) > 1 && strings.Trim(domain[len(domain)-1], "0123456789") != ""
@@ -64,7 +110,12 @@ func hasScheme(text string) bool {
 
 // FixedHost reports whether a URL's host is the same for every message.
 func (t *Template) FixedHost() bool {
-	return !slices.ContainsFunc(t.parts, func(p part) bool { return p.field != nil && p.place == inHost })
+	return !slices.ContainsFunc(t.parts, func(p part) bool { return p.field != nil && p.place.givesHost() })
+}
+
+// MessageGivesHost reports whether a message gives a part of a URL's host.
+func (t *Template) MessageGivesHost() bool {
+	return slices.ContainsFunc(t.parts, func(p part) bool { return p.field != nil && p.place == inHost })
 }
 
 func notInLabel(r rune) bool {
@@ -84,7 +135,7 @@ func (t *Template) checkRenderedURL(text []byte) error {
 	}
 	_, text, _ = bytes.Cut(text, []byte("://"))
 	host, path, _ := bytes.Cut(text, []byte("/"))
-	if !t.FixedHost() {
+	if t.MessageGivesHost() {
 		host, _, _ = bytes.Cut(host[bytes.LastIndexByte(host, '@')+1:], []byte(":"))
 		for len(host) > 0 {
 			var label []byte

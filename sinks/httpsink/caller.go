@@ -3,6 +3,7 @@ package httpsink
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/shaper/shaper/internal/timer"
@@ -49,9 +50,10 @@ func (c *caller) dropContext() {
 // call makes one call, and gives its connection back.
 func (c *caller) call(j job) shaper.Answer {
 	c.startTimeout()
-	req, token := *c.blank, c.tokens.current()
-	err := c.build(&req, j.call.Messages, token.value)
-	if stopping := c.ctx.Err() != nil || !j.call.Allowed(); err != nil || stopping || j.conn.Err() != nil {
+	tokens := c.tokens.of(j.tenant)
+	req, token := *c.blank, tokens.current()
+	err := c.build(&req, j.tenant, j.call.Messages, token.value)
+	if stopping := c.ctx.Err() != nil || !j.call.Allowed() || tokens != nil && token.value == nil; err != nil || stopping || j.conn.Err() != nil {
 		c.dropContext()
 		j.conn.Release()
 		if err == nil && !stopping {
@@ -71,7 +73,7 @@ func (c *caller) call(j job) shaper.Answer {
 		c.dropContext()
 	}
 	if r.status == http.StatusUnauthorized {
-		c.tokens.discard(token)
+		tokens.discard(token)
 	}
 	// The status of a failure is enough to go on. A success needs its body, which may deny it.
 	switch {
@@ -94,7 +96,11 @@ func (c *caller) call(j job) shaper.Answer {
 		r = reply{fault: Connection, body: []byte("the connection broke: " + describe(err))}
 	}
 
-	answer, ruled := c.judge.answer(&r, j.call.Messages, token.secrets)
+	hidden := token.secrets
+	if len(r.body) > 0 && r.fault == "" && j.tenant.entry != nil {
+		hidden = append(slices.Clip(j.tenant.secrets()), hidden...)
+	}
+	answer, ruled := c.judge.answer(&r, j.call.Messages, hidden)
 	c.pools.release(j.conn, r.usage(answer.Outcome))
 	answer.Costs = r.costs
 	c.noticePartialSuccess(&r, ruled)

@@ -50,7 +50,7 @@ func describe(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
 	}
-	for _, own := range []error{errHungUp, errRefusedAfterTLS, errCorrupt} {
+	for _, own := range []error{errNotPublic, errHungUp, errRefusedAfterTLS, errCorrupt} {
 		if errors.Is(err, own) {
 			return own.Error()
 		}

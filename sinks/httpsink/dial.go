@@ -76,7 +76,11 @@ type socketKey struct{}
 
 // dialSocket opens every socket of the sink: to an API, to a token's issuer or to a proxy.
 func dialSocket(ctx context.Context, network, address string) (net.Conn, error) {
-	tcp, err := new(net.Dialer).DialContext(ctx, network, address)
+	return dialSocketWith(ctx, new(net.Dialer), network, address)
+}
+
+func dialSocketWith(ctx context.Context, dialer *net.Dialer, network, address string) (net.Conn, error) {
+	tcp, err := dialer.DialContext(ctx, network, address)
 	s, wanted := ctx.Value(socketKey{}).(*socket)
 	if err != nil || !wanted {
 		return tcp, err
@@ -90,7 +94,7 @@ func dial(ctx context.Context, transport *http.Transport, h host) (*conn, error)
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	s, start := newSocket(), time.Now()
-	client, err := transport.NewClientConn(context.WithValue(ctx, socketKey{}, s), h.scheme, h.address)
+	client, err := transport.NewClientConn(context.WithValue(withProxyNote(ctx), socketKey{}, s), h.scheme, h.address)
 	if err != nil {
 		return nil, err
 	}

@@ -8,12 +8,14 @@
 //   - a call that the server did not read ends as Unsent, which uses no attempt;
 //   - no connection waits long for its first request, and all sinks together leave half of the
 //     process's file descriptors alone;
+//   - a host that a lookup gives is reached only at an address that guard.go allows;
 //   - no Answer holds a secret, the URL or the host.
 //
-// Start at sender.go, which takes a call through four parts that do not know each other:
+// Start at sender.go, which takes a call through five parts that do not know each other:
 //
 //	request.go, headers.go, body.go    build the request from the messages
-//	oauth2.go                          keeps the token that goes with it
+//	tenant.go, sign.go                 have what its lookup entry gives, and sign it
+//	oauth2.go, grant.go                keep the token that goes with it
 //	pool.go, connlimit.go, dial.go     find it a connection; dial.go opens every socket
 //	reply.go, judge.go                 read the reply and say what it means, with rule.go and hints.go
 package httpsink

@@ -38,9 +38,11 @@ const (
 	fromTemplate
 	fromID
 	fromToken
+	fromBasicAuth // the tenant's user and password, if it has any
+	fromSigner
 )
 
-func newHeaderBuilder(s Sink, auth *BasicAuth, body *bodyBuilder) (headerBuilder, error) {
+func newHeaderBuilder(s Sink, target *template.Template, body *bodyBuilder) (headerBuilder, error) {
 	hb := headerBuilder{
 		{name: "User-Agent", constant: []string{"shaper"}},
 		// With no such header a server may use any coding, and compressing costs both sides time.
@@ -77,8 +79,9 @@ func newHeaderBuilder(s Sink, auth *BasicAuth, body *bodyBuilder) (headerBuilder
 	if !s.NoIdempotencyHeader {
 		set("idempotency_header", cmp.Or(s.IdempotencyHeader, "Idempotency-Key"), fromID)
 	}
-	if auth != nil {
-		set("basic_auth", "Authorization", fromConstant).constant = []string{"Basic " + auth.encoded()}
+	forwardsAuth := slices.ContainsFunc(forward, func(name string) bool { return strings.EqualFold(name, "Authorization") })
+	if s.BasicAuth != nil || target != nil && (target.URL().User != nil || target.LooksUpHost() && !forwardsAuth) {
+		set("basic_auth", "Authorization", fromBasicAuth)
 	}
 	if s.OAuth2 != nil {
 		set("oauth2: header", s.OAuth2.headerName(), fromToken)
@@ -94,6 +97,9 @@ func newHeaderBuilder(s Sink, auth *BasicAuth, body *bodyBuilder) (headerBuilder
 		if text, constant := value.Constant(); constant {
 			h.source, h.constant = fromConstant, []string{trimValue(text)}
 		}
+	}
+	for _, name := range s.Sign.headerNames() {
+		set("sign: header", name, fromSigner)
 	}
 	for i := range hb {
 		hb[i].canonical = http.CanonicalHeaderKey(hb[i].name)
@@ -115,6 +121,16 @@ func (hb headerBuilder) credentialsVary() bool {
 	return slices.ContainsFunc(hb, func(h header) bool {
 		return (h.source == fromTemplate || h.source == fromMessage) && credentialName.MatchString(h.name)
 	})
+}
+
+// templates returns the templates of the headers' values.
+func (hb headerBuilder) templates() (all []*template.Template) {
+	for _, h := range hb {
+		if h.source == fromTemplate {
+			all = append(all, h.template)
+		}
+	}
+	return all
 }
 
 func (hb headerBuilder) check(m *shaper.Message) error {
@@ -148,7 +164,7 @@ func (hb headerBuilder) same(first, next *shaper.Message) bool {
 }
 
 // build sets the headers of a request that already has its body.
-func (hb headerBuilder) build(req *http.Request, messages []*shaper.Message, token []string) error {
+func (hb headerBuilder) build(req *http.Request, messages []*shaper.Message, basic, token []string) error {
 	req.Header = make(http.Header, 8)
 	for i := range hb {
 		h := &hb[i]
@@ -169,6 +185,10 @@ func (hb headerBuilder) build(req *http.Request, messages []*shaper.Message, tok
 			values = []string{idempotencyKey(messages)}
 		case fromToken:
 			values = token
+		case fromBasicAuth:
+			values = basic
+		case fromSigner:
+			continue
 		}
 		switch {
 		case len(values) == 0, h.describesBody && req.Body == nil:

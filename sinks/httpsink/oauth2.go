@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
 	"net/url"
 	"strings"
 	"sync"
@@ -27,9 +25,6 @@ func (o *OAuth2) validate() error {
 	if o == nil {
 		return nil
 	}
-	if _, err := template.Parse(template.Quote(o.TokenURL), template.URL); err != nil {
-		return fmt.Errorf("oauth2: token_url: %w", err)
-	}
 	if o.ClientID == "" {
 		return errors.New("oauth2: it needs a client_id")
 	}
@@ -43,11 +38,10 @@ func (o *OAuth2) headerName() string { return cmp.Or(o.Header, "Authorization") 
 
 // tokenSource keeps an OAuth2 token fresh. A nil *tokenSource is always ready, with an empty token.
 type tokenSource struct {
-	config  *clientcredentials.Config
-	client  *http.Client
-	secrets secrets
-	// prefix goes before the token in its header.
-	prefix string
+	tokens        *tokens
+	config        *clientcredentials.Config
+	tenantSecrets func() secrets
+	madeAt        time.Time
 
 	mu    sync.Mutex
 	token token
@@ -70,34 +64,18 @@ type tokenFetch struct {
 	err  error
 }
 
-func newTokenSource(o *OAuth2, transport *http.Transport, known secrets) *tokenSource {
-	if o == nil {
-		return nil
+func (g grant) config() *clientcredentials.Config {
+	params, _ := url.ParseQuery(g.params) // render has encoded them.
+	return &clientcredentials.Config{
+		TokenURL: g.tokenURL, ClientID: g.id, ClientSecret: g.secret, Scopes: strings.Fields(g.scopes), EndpointParams: params,
 	}
-	params := url.Values{}
-	for name, value := range o.Params {
-		params.Set(name, value)
-	}
-	// Issuers give token_type as "bearer", "BearerToken" or "JWT", while their APIs all want this word.
-	var prefix string
-	if strings.EqualFold(o.headerName(), "Authorization") {
-		prefix = "Bearer "
-	}
-	// The next token is needed long after an idle connection would have been closed.
-	transport = transport.Clone()
-	transport.DisableKeepAlives, transport.DisableCompression = true, false
-	return &tokenSource{
-		prefix: prefix,
-		config: &clientcredentials.Config{
-			TokenURL: o.TokenURL, ClientID: o.ClientID, ClientSecret: o.ClientSecret, Scopes: o.Scopes, EndpointParams: params,
-		},
-		client: &http.Client{
-			Transport:     transport,
-			Timeout:       tokenTimeout,
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
-		secrets: known,
-	}
+}
+
+// unused reports whether forgetting t would lose nothing.
+func (t *tokenSource) unused(now time.Time) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.fetching == nil && now.After(t.expiresAt) && now.Sub(t.madeAt) > tokenTimeout
 }
 
 // ready reports whether there is a token to use, and starts to replace one that is near its end.
@@ -141,7 +119,7 @@ func (t *tokenSource) startFetchLocked(ctx context.Context) *tokenFetch {
 }
 
 func (t *tokenSource) fetch(ctx context.Context, f *tokenFetch) {
-	got, err := t.config.Token(context.WithValue(ctx, oauth2.HTTPClient, t.client))
+	got, err := t.config.Token(context.WithValue(withProxyNote(ctx), oauth2.HTTPClient, t.tokens.client))
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	defer close(f.done)
@@ -155,14 +133,14 @@ func (t *tokenSource) fetch(ctx context.Context, f *tokenFetch) {
 	if !got.Expiry.IsZero() {
 		life = max(got.Expiry.Sub(now), time.Second)
 	}
-	t.token = token{[]string{t.prefix + got.AccessToken}, newSecrets(got.AccessToken), t.token.serial + 1}
+	t.token = token{[]string{t.tokens.prefix + got.AccessToken}, newSecrets(got.AccessToken), t.token.serial + 1}
 	t.renewAt, t.expiresAt = now.Add(life-min(life/3, 5*time.Minute)), now.Add(life-min(life/10, 10*time.Second))
 }
 
 func (t *tokenSource) explain(err error) error {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		// Only the error's own fields are quoted: the rest of the body might hold a token.
-		text := t.secrets.blank([]byte(refusal.ErrorCode+" "+refusal.ErrorDescription), 1)
+		text := t.tokens.hidden.blank(t.tenantSecrets().blank([]byte(refusal.ErrorCode+" "+refusal.ErrorDescription), 1), 1)
 		return errors.New("the token URL answered " + summary(refusal.Response.StatusCode, text))
 	}
 	if _, ok := errors.AsType[*url.Error](err); ok {

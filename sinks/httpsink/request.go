@@ -21,65 +21,50 @@ import (
 type requestBuilder struct {
 	method string
 	url    *template.Template
-	// fixedURL is set if the URL is constant, and fixedHost if at least its host is.
-	fixedURL  *url.URL
-	fixedHost host
 
 	headers headerBuilder
 	body    bodyBuilder
+	*tenants
 }
 
 func newRequestBuilder(s Sink) (*requestBuilder, error) {
 	b := &requestBuilder{method: strings.ToUpper(cmp.Or(s.Method, http.MethodPost))}
-	var methodErr, headersErr, bodyErr error
+	var methodErr, urlErr, headersErr, bodyErr error
 	if !natsmsg.ValidName(b.method) || b.method == http.MethodConnect {
 		methodErr = errors.New("method: write one such as POST, PUT or GET")
 	}
-	urlErr := b.setURL(s.URL)
+	b.url, urlErr = template.Parse(s.URL, template.URL)
+	if urlErr != nil {
+		urlErr = fmt.Errorf("url: %w", urlErr)
+	}
 	b.body, bodyErr = newBodyBuilder(s, b.method)
-	b.headers, headersErr = newHeaderBuilder(s, cmp.Or(s.BasicAuth, b.authInURL()), &b.body)
-	return b, errors.Join(methodErr, urlErr, headersErr, bodyErr)
+	b.headers, headersErr = newHeaderBuilder(s, b.url, &b.body)
+	err := errors.Join(methodErr, urlErr, headersErr, bodyErr, s.Sign.validate())
+	if err == nil {
+		b.tenants, err = newTenants(s, b.url, append(b.headers.templates(), b.body.template, b.body.defaults))
+	}
+	return b, err
 }
 
-func (b *requestBuilder) setURL(text string) error {
-	parsed, err := template.Parse(text, template.URL)
+// target returns the tenant of a message, and the host that its call goes to.
+func (b *requestBuilder) target(m *shaper.Message) (*tenant, host, error) {
+	t, err := b.of(m.Entry)
 	if err != nil {
-		return fmt.Errorf("url: %w", err)
+		return nil, host{}, err
 	}
-	b.url = parsed
-	if parsed.FixedHost() {
-		b.fixedHost = hostOf(parsed.URL())
+	if t.host.address != "" {
+		return t, t.host, nil
 	}
-	if _, constant := parsed.Constant(); constant {
-		b.fixedURL = parsed.URL()
-	}
-	return nil
-}
-
-// authInURL returns the user and password before the URL's host, or nil.
-func (b *requestBuilder) authInURL() *BasicAuth {
-	if b.url == nil || b.url.URL().User == nil {
-		return nil
-	}
-	user := b.url.URL().User
-	password, _ := user.Password()
-	return &BasicAuth{user.Username(), password}
-}
-
-func (b *requestBuilder) hostFor(m *shaper.Message) (host, error) {
-	if b.url.FixedHost() {
-		return b.fixedHost, nil
-	}
-	u, err := b.urlFor(m)
+	u, err := b.urlFor(t, m)
 	if err != nil {
-		return host{}, err
+		return nil, host{}, err
 	}
-	return hostOf(u), nil
+	return t, hostOf(u), nil
 }
 
-func (b *requestBuilder) urlFor(m *shaper.Message) (*url.URL, error) {
-	if b.fixedURL != nil {
-		return b.fixedURL, nil
+func (b *requestBuilder) urlFor(t *tenant, m *shaper.Message) (*url.URL, error) {
+	if t.url != nil {
+		return t.url, nil
 	}
 	text, err := b.url.Render(m)
 	if err != nil {
@@ -94,7 +79,7 @@ func (b *requestBuilder) urlFor(m *shaper.Message) (*url.URL, error) {
 
 // Check implements shaper.Sender.
 func (b *requestBuilder) Check(m *shaper.Message) error {
-	if b.fixedURL == nil {
+	if b.url.UsesMessage() {
 		var buf [512]byte
 		if _, err := b.url.Append(buf[:0], m); err != nil {
 			return err
@@ -118,9 +103,9 @@ func rendersAlike(t *template.Template, a, b *shaper.Message) bool {
 	return errA == nil && errB == nil && bytes.Equal(textA, textB)
 }
 
-// build makes req the request for messages. token is the value of OAuth2's header, or nil.
-func (b *requestBuilder) build(req *http.Request, messages []*shaper.Message, token []string) error {
-	u, err := b.urlFor(messages[0])
+// build makes req the signed request for messages. token is the value of OAuth2's header, or nil.
+func (b *requestBuilder) build(req *http.Request, t *tenant, messages []*shaper.Message, token []string) error {
+	u, err := b.urlFor(t, messages[0])
 	if err != nil {
 		return err
 	}
@@ -133,7 +118,11 @@ func (b *requestBuilder) build(req *http.Request, messages []*shaper.Message, to
 		// net/http knows this pair of types, and sends such a body in the same write as the headers.
 		req.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	return b.headers.build(req, messages, token)
+	err = b.headers.build(req, messages, t.basic, token)
+	if err == nil && t.sign != nil {
+		t.sign(req.Header, idempotencyKey(messages), body)
+	}
+	return err
 }
 
 // idempotencyKey is the same whenever the same messages are sent together, and differs otherwise.

@@ -24,7 +24,10 @@ func (s Sink) allSecrets(inURL *BasicAuth) []string {
 		}
 	}
 	if o := s.OAuth2; o != nil {
-		all = append(all, o.ClientSecret, BasicAuth{url.QueryEscape(o.ClientID), url.QueryEscape(o.ClientSecret)}.encoded())
+		all = append(all, grant{id: o.ClientID, secret: o.ClientSecret}.secrets()...)
+	}
+	if s.Sign != nil {
+		all = append(all, s.Sign.Secret)
 	}
 	return all
 }

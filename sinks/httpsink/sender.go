@@ -27,7 +27,7 @@ type sender struct {
 	traits  shaper.Traits
 	timeout time.Duration
 	pools   *pools
-	tokens  *tokenSource // nil without OAuth2
+	tokens  *tokens // nil without OAuth2
 	// maxBody is the most that is kept of an answer's body.
 	maxBody int
 
@@ -47,30 +47,31 @@ type sender struct {
 }
 
 type job struct {
-	call *shaper.Call
-	conn *conn
+	call   *shaper.Call
+	tenant *tenant
+	conn   *conn
 }
 
 func (s *sender) Traits() shaper.Traits { return s.traits }
 
 // Reserve implements shaper.Connector.
 func (s *sender) Reserve(m *shaper.Message) bool {
-	h, err := s.hostFor(m)
+	t, h, err := s.target(m)
 	if err != nil {
 		return true // Send answers it as unusable.
 	}
-	return s.tokens.ready(s.ctx) && s.pools.reserve(h)
+	return s.tokens.of(t).ready(s.ctx) && s.pools.reserve(h)
 }
 
 // Connect implements shaper.Connector.
 func (s *sender) Connect(ctx context.Context, m *shaper.Message) *shaper.Answer {
-	h, err := s.hostFor(m)
+	t, h, err := s.target(m)
 	if err != nil {
 		return nil
 	}
 	var answer shaper.Answer
-	if err = s.tokens.await(ctx, s.ctx); err != nil {
-		answer = shaper.Answer{Outcome: shaper.Outage, WholeRoute: true, Detail: "no OAuth2 token: " + err.Error()}
+	if err = s.tokens.of(t).await(ctx, s.ctx); err != nil {
+		answer = shaper.Answer{Outcome: shaper.Outage, WholeRoute: !s.tokens.perTenant, Detail: "no OAuth2 token: " + err.Error()}
 	} else if err = s.pools.connect(ctx, h); err != nil {
 		answer = s.noConnection(describe(err))
 	} else {
@@ -88,7 +89,7 @@ func (s *sender) noConnection(why string) shaper.Answer {
 
 func (s *sender) Send(calls []*shaper.Call) {
 	for _, call := range calls {
-		h, err := s.hostFor(call.Messages[0])
+		t, h, err := s.target(call.Messages[0])
 		if err != nil {
 			call.Answer = unusable(err)
 			s.done(call)
@@ -96,7 +97,7 @@ func (s *sender) Send(calls []*shaper.Call) {
 			call.Answer = unsent
 			s.done(call)
 		} else {
-			s.put(job{call, conn})
+			s.put(job{call, t, conn})
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -37,9 +38,13 @@ type Sink struct {
 	// NoIdempotencyHeader leaves that header out.
 	NoIdempotencyHeader bool
 
+	// The texts of BasicAuth, OAuth2 and Sign.Secret may have {lookup.…}. Any other brace in them is plain text.
 	BasicAuth *BasicAuth
 	OAuth2    *OAuth2
+	Sign      *Sign
 	TLS       TLS
+	// AllowNetworks has the networks, besides the public ones, that a host from a lookup may be in.
+	AllowNetworks []netip.Prefix
 
 	// A request has the message's own body, except that GET and HEAD have none. At most one of the
 	// next five fields changes that.
@@ -145,21 +150,25 @@ func (s Sink) newSender() (*sender, error) {
 		Concurrency:       s.Concurrency,
 		MaxConcurrency:    min(maxConcurrency, processLimit().shared()),
 		ConcurrencyPerKey: s.ConcurrencyPerKey,
-		SeparateReceivers: !requests.url.FixedHost() || requests.headers.credentialsVary(),
+		SeparateReceivers: !requests.url.FixedHost() || requests.headers.credentialsVary() || len(requests.lookingUp) > 0,
 		ThrottleRoute:     s.ThrottleRoute,
 	}
 	if s.Batch.Size > 1 {
 		traits.BatchSize, traits.BatchWait = s.Batch.Size, cmp.Or(s.Batch.Wait, time.Second)
 	}
-	secrets := s.allSecrets(requests.authInURL())
+	secrets := s.allSecrets(authIn(requests.url.URL()))
 	hidden := newSecrets(slices.Concat(secrets, s.Private)...)
+	tokens := newTokens(s, requests.grant, transport, hidden)
+	if requests.url.LooksUpHost() {
+		transport = guard(s.AllowNetworks).protect(transport)
+	}
 	return &sender{
 		requestBuilder: requests,
 		judge:          judge{rules: rules, inDetail: hidden, inBody: newSecrets(secrets...)},
 		traits:         traits,
 		timeout:        cmp.Or(s.Timeout, time.Minute),
 		pools:          &pools{transport: transport, limit: processLimit(), maxPerHost: cmp.Or(s.Concurrency, maxConcurrency), hosts: map[host]*pool{}},
-		tokens:         newTokenSource(s.OAuth2, transport, hidden),
+		tokens:         tokens,
 		maxBody:        minMaxBody,
 		warnPartial:    rate.Sometimes{Interval: time.Minute},
 	}, nil

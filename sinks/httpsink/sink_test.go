@@ -197,7 +197,7 @@ func TestOAuth2(t *testing.T) {
 	down.Store(false)
 	sinktest.Equal(t, "token after a 401", string(r.Job().Body), "2")
 
-	tokens := r.Sender.(*sender).tokens
+	tokens := r.Sender.(*sender).tokens.of(r.Sender.(*sender).only)
 	tokens.mu.Lock()
 	sinktest.Equal(t, "renewed ahead of its end", tokens.expiresAt.Sub(tokens.renewAt) > time.Minute, true)
 	tokens.renewAt = time.Now().Add(-time.Second)
@@ -267,7 +267,7 @@ func TestHeadersGoAsTheyAreSpelled(t *testing.T) {
 	}})
 	natstest.Must(t, err)
 	m, req, wire := &shaper.Message{Body: []byte("1")}, new(http.Request), new(strings.Builder)
-	natstest.Must(t, b.build(req, []*shaper.Message{m}, nil))
+	natstest.Must(t, b.build(req, b.only, []*shaper.Message{m}, nil))
 	natstest.Must(t, req.Write(wire))
 	sinktest.Equal(t, "request", strings.ReplaceAll(wire.String(), "\r\n", "|"), "POST / HTTP/1.1|Host: other.test|Content-Length: 1|"+
 		"Accept-Encoding: identity|apiKEY: k|content-type: a/b|user-agent: mine|x-ID: "+m.ID()+"||1")
