@@ -152,11 +152,13 @@ func (r *runner) connectLocked(c schedule.Connect) {
 	sink := r.sink
 	sink.users++
 	var answer *Answer
+	ctx, release := r.connectContextLocked(&c.First.Message)
 	r.startTaskLocked(func() {
-		if a := sink.connector.Connect(r.running, &c.First.Message); a != nil && r.running.Err() == nil {
+		if a := sink.connector.Connect(ctx, &c.First.Message); a != nil && ctx.Err() == nil {
 			answer = a
 		}
 	}, func(now schedule.Instant) {
+		release()
 		c.Done(answer, now)
 		sink.releaseLocked()
 	})

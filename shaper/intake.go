@@ -82,7 +82,7 @@ func classify(it *schedule.Item, m *Message, origin message.Origin, c *schedule.
 	if it.Disposition != nil {
 		return it
 	}
-	if err := s.Check(&it.Message); err != nil {
+	if err := checkMessage(s, &it.Message, c.LookupKey() != ""); err != nil {
 		it.Disposition = &schedule.Disposition{Reason: message.ReasonBadMessage, Detail: err.Error()}
 	}
 	return it

@@ -59,6 +59,9 @@ func (r *runner) run(limits []budget.Limit, shared []*sharedLimit, released func
 // load reads from NATS where the route was left, and returns the messages that were left unsettled and
 // are not parked.
 func (r *runner) load(limits []budget.Limit, shared []*sharedLimit) (unsettled []*Message, err error) {
+	if err := r.loadLookups(); err != nil {
+		return nil, err
+	}
 	own, err := openStateWriter(r.running, r.engine, r.stores, r.leases[0], slices.DeleteFunc(limits, func(l budget.Limit) bool { return l.Shared }))
 	if err != nil {
 		return nil, err

@@ -105,6 +105,8 @@ func (m *monitor) stateLocked(report schedule.Report, source SourceState) (stats
 		return stats.StateBlocked, "the worker cannot reach NATS, so it may no longer hold the route"
 	case source.Problem != "":
 		return stats.StateBlocked, source.Problem
+	case r.lookups.table.Problem != nil:
+		return stats.StateBlocked, r.lookups.table.Problem.Error()
 	case r.parker.readProblem != nil:
 		return stats.StateBlocked, "parked messages cannot be read back: " + r.parker.readProblem.Error()
 	case report.Cause == schedule.Blocked && r.settler.letterProblem != nil:
@@ -147,7 +149,7 @@ func (m *monitor) reportLocked(s *stats.Route, now schedule.Instant) {
 	in := report.LinesIn
 	s.LinesIn = stats.LineStates{
 		Sound: in[schedule.LineSound], Paused: in[schedule.LinePaused], Throttled: in[schedule.LineThrottled],
-		Outage: in[schedule.LineDown], Blocked: in[schedule.LineBlocked],
+		Outage: in[schedule.LineDown], Blocked: in[schedule.LineBlocked], NoEntry: in[schedule.LineNoEntry],
 	}
 	for _, l := range report.Busiest {
 		s.BusiestKeys = append(s.BusiestKeys, stats.Key{Key: l.Key, Waiting: l.Waiting, HeldBy: l.HeldBy})
@@ -158,6 +160,7 @@ func (m *monitor) reportLocked(s *stats.Route, now schedule.Instant) {
 			PerSecond: l.Config.Rate.PerSecond(), Key: l.Key, Shared: l.Shared,
 			Overridden: l.Config.Rate != r.plan.Limits[i].Rate, Budgets: report.Budgets[i],
 		})
+		describeLookedUp(&s.Limits[i], r.plan.Limits[i])
 	}
 	switch rate := m.drainRateLocked(s); {
 	case s.Backlog == 0:

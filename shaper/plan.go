@@ -11,6 +11,7 @@ import (
 
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/lookup"
 	"github.com/shaper/shaper/internal/receiver"
 	"github.com/shaper/shaper/internal/rules"
 	"github.com/shaper/shaper/internal/schedule"
@@ -22,10 +23,11 @@ import (
 // plan is a Route that has been checked, with its defaults filled in. It is immutable.
 type plan struct {
 	Route
-	limitIDs   control.LimitIDs
-	classifier *schedule.Classifier
-	hours      timing.Hours
-	results    *template.Template // nil if there are none
+	limitIDs     control.LimitIDs
+	limitLookups []*lookup.Limit // one for each limit; nil unless entries give its rule
+	classifier   *schedule.Classifier
+	hours        timing.Hours
+	results      *template.Template // nil if there are none
 	// leases names what a worker must hold to run the route: itself, and then its shared limits.
 	leases []string
 }
@@ -60,7 +62,7 @@ func newPlans(routes []Route) ([]*plan, error) {
 		}
 		plans = append(plans, p)
 	}
-	return plans, errors.Join(errs...)
+	return plans, errors.Join(append(errs, checkSharedLookups(plans))...)
 }
 
 func newPlan(r Route) (*plan, error) {
@@ -80,6 +82,10 @@ func newPlan(r Route) (*plan, error) {
 		return nil, errors.New("neither Retry nor MaxWait can be negative")
 	}
 	p := &plan{Route: r, leases: []string{control.RouteOwner(r.ID)}}
+	if err := p.setLimitLookups(); err != nil {
+		return nil, err
+	}
+	r = p.Route
 	for _, l := range r.Limits {
 		p.limitIDs = p.limitIDs.Append(l.Name, l.Key, l.Config)
 	}
@@ -106,8 +112,12 @@ func newPlan(r Route) (*plan, error) {
 	}
 	p.classifier, err = schedule.NewClassifier(schedule.Shape{
 		Key: r.Key, Ordered: r.Ordered, Priority: r.Priority, NotBefore: r.NotBefore, Timezone: r.Timezone, CollapseKey: r.Collapse.Key,
+		Bucket: r.Lookup.Bucket, LookupKey: r.Lookup.Key,
 	}, limits)
-	return p, err
+	if err != nil {
+		return nil, err
+	}
+	return p, p.checkLookup()
 }
 
 // checkTiming checks NotBefore, Hours and Collapse, apart from their templates, and reads the hours.

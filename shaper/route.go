@@ -20,6 +20,7 @@ import (
 //	Attempts  int             // the attempts that it has used so far
 //	Origin    message.Origin  // stands for the route in its ID
 //	Replay    *message.Replay // set on a dead letter that is being sent again
+//	Entry     *Entry          // its entry in the route's lookup bucket, if the route has one
 //
 // A source sets the first five, and the worker sets the rest. The ID method gives the idempotency key,
 // and HeaderValue finds a header in any letter case.
@@ -55,6 +56,8 @@ type Route struct {
 	Limits []Limit
 	Sink   Sink
 	Retry  Retry
+	// Lookup gives each tenant its own values, from a KV bucket. The zero Lookup is none.
+	Lookup Lookup
 
 	// Key puts messages in lines. The default is the limits' keys together, unless Ordered.
 	Key string
@@ -107,6 +110,8 @@ type Limit struct {
 	Overflow Overflow
 	// Overrides replaces parts of the limit for exact values of Key.
 	Overrides map[string]Override
+	// Lookup takes the rate, burst or capacity from each key's entry, which wins over Overrides.
+	Lookup LimitLookup
 }
 
 // Override changes a limit for one key. A zero field keeps the limit's own.

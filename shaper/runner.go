@@ -79,6 +79,7 @@ type runner struct {
 	totals   *stats.Totals
 
 	window  window
+	lookups lookups
 	orders  orderQueue
 	parker  parker
 	settler settler
@@ -164,13 +165,15 @@ func (r *runner) update(s settings) (err error) {
 }
 
 func (r *runner) applyLocked(s settings, sink *openSink, now schedule.Instant) error {
+	samePlan := r.plan == s.plan
 	r.plan = s.plan
 	r.orders.setLocked(s.orders, now)
 	policy, old := withTraits(s.policy, sink.Traits()), r.sink
-	if sink == old && reflect.DeepEqual(policy, r.policy) {
+	if sink == old && (samePlan || s.plan.Lookup.Bucket == "") && reflect.DeepEqual(policy, r.policy) {
 		return nil
 	}
 	r.sink = sink
+	r.setLookupLocked()
 	if old != nil && old != sink {
 		old.releaseLocked()
 		if sinkDiffers(old.plan.Sink, sink.plan.Sink) {

@@ -103,6 +103,7 @@ func lettersOf(p *plan, items []*schedule.Item) []deadletter.Letter {
 // afterLetterLocked moves on a message whose dead letter is stored, or that needs none.
 func (s *settler) afterLetterLocked(it *schedule.Item) {
 	if s.wantsResultsLocked() {
+		s.runner.ensureEntryLocked(it)
 		s.results.waiting = append(s.results.waiting, it)
 	} else {
 		s.settleLocked(it)

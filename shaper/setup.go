@@ -240,9 +240,12 @@ func prepareRoute(ctx context.Context, p *plan, env Env) error {
 	if err != nil {
 		return &SetupError{err}
 	}
-	batches := sender.Traits().BatchSize > 1
+	batches, lookupErr := sender.Traits().BatchSize > 1, p.checkSinkLookup(sender, env)
 	if err := sender.Close(); err != nil {
 		return err
+	}
+	if lookupErr != nil {
+		return &SetupError{lookupErr}
 	}
 	if batches && slices.ContainsFunc(p.Limits, func(l Limit) bool { return l.overflow() != Wait }) {
 		return &SetupError{errors.New("its sink takes batches, so its limits can only wait")}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/lookup"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/message"
 )
@@ -84,9 +85,10 @@ type simulation struct {
 
 type simulatedRoute struct {
 	*schedule.Route
-	plan   *plan
-	sink   *openSink
-	states []*checkpoint.State
+	plan    *plan
+	sink    *openSink
+	states  []*checkpoint.State
+	entries lookup.Table
 }
 
 // start attaches the routes at the time of the first message.
@@ -113,7 +115,8 @@ func (s *simulation) start(now schedule.Instant) error {
 		}
 		r.Route = schedule.NewRoute(r.plan.classifier, r.states[0], nil, 0)
 		r.Owner = i
-		if err := r.SetPolicy(policy, r.sink, shared, now); err != nil {
+		r.setLookup()
+		if err := r.SetPolicy(policy, simulatedSink{r.sink}, shared, now); err != nil {
 			return err
 		}
 		s.sched.Attach(r.Route, now)
@@ -145,7 +148,11 @@ func (s *simulation) publish(ctx context.Context, r *simulatedRoute, m *Message)
 	}
 	s.now, s.wakeAt = at, at
 	s.unsettled++
-	r.Admit(classify(new(schedule.Item), m, message.Origin{}, r.plan.classifier, r.sink), at)
+	it := classify(new(schedule.Item), m, message.Origin{}, r.plan.classifier, r.sink)
+	if err := r.addEntry(it, at); err != nil {
+		return err
+	}
+	r.Admit(it, at)
 	s.sched.Collect(at, &s.work)
 	s.carryOut()
 	return nil

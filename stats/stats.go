@@ -115,6 +115,8 @@ type LineStates struct {
 	Paused    int `json:"paused"`
 	Throttled int `json:"throttled"`
 	Outage    int `json:"outage"`
+	// NoEntry lines have a lookup entry that is missing or unusable.
+	NoEntry int `json:"no_entry"`
 	// Blocked lines have a dead letter that cannot be stored.
 	Blocked int `json:"blocked"`
 }
@@ -125,7 +127,8 @@ type Limit struct {
 	Name      string `json:"name"`
 	Algorithm string `json:"algorithm"`
 	Rate      string `json:"rate"`
-	// PerSecond is Rate as a number. With a Key, it is the rate for each value.
+	// PerSecond is Rate as a number. With a Key, it is the rate for each value. Where a lookup gives
+	// the rate, Rate is its template and PerSecond is zero.
 	PerSecond float64 `json:"per_second"`
 	Key       string  `json:"key,omitempty"`
 	Shared    bool    `json:"shared,omitempty"`

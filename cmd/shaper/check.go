@@ -79,6 +79,9 @@ func printCheck(w io.Writer, file *config.File) error {
 			}
 		}
 		row("lines", route.Lines)
+		if route.Lookup != "" {
+			row("lookup", route.Lookup)
+		}
 		row("sink", route.Sink)
 		row("retry", route.Retry)
 		out.WriteString("\n")

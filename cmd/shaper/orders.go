@@ -53,7 +53,7 @@ func findLine(cmd *cobra.Command, name string) (orderTarget, error) {
 	for _, limit := range t.route.Limits {
 		limits = append(limits, budget.Limit{Key: limit.Key})
 	}
-	lines, err := schedule.NewClassifier(schedule.Shape{Key: t.route.Key, Ordered: t.route.Ordered, Priority: t.route.Priority}, limits)
+	lines, err := schedule.NewClassifier(schedule.Shape{Key: t.route.Key, Ordered: t.route.Ordered, Priority: t.route.Priority, Bucket: t.route.Lookup.Bucket, LookupKey: t.route.Lookup.Key}, limits)
 	if err == nil && !lines.Keyed() {
 		return t, wrongCall("route %s has one line and no keys, so --key does not apply", t.route.Name)
 	}

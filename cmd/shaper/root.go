@@ -41,6 +41,7 @@ func newRootCommand() *cobra.Command {
 		newResumeCommand(),
 		newPurgeCommand(),
 		newRateCommand(),
+		newLookupCommand(),
 		newRouteCommand(),
 		newDLQCommand(),
 		simulate,

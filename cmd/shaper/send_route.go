@@ -141,6 +141,9 @@ func (f *sendFlags) chooseRoute(file *config.File) (route shaper.Route, err erro
 	default:
 		err = wrongCall("%s has %d routes: choose one with --route, such as %s", file.Path, len(routes), routes[0].Name)
 	}
+	if route.Lookup.Bucket != "" {
+		err = wrongCall(`route %s has a lookup, whose bucket is on a server, and send uses none: use "shaper run" and "shaper publish"`, route.Name)
+	}
 	switch route.Sink.(type) {
 	case sinks.NATS, sinks.JetStream:
 		err = wrongCall(`route %s publishes to NATS, and send uses no server: use "shaper run" and "shaper publish"`, route.Name)

@@ -27,6 +27,7 @@ import (
 type simulateFlags struct {
 	steady, bursts, values, routes []string
 	start, capture, stream         string
+	lookups                        string
 	lasts, since, callTime         durationFlag
 	keys                           int
 	list                           bool
@@ -79,6 +80,7 @@ Each route gets the whole pattern, in messages that are made to fit its template
 	flags.Var(&f.lasts, "for", "how long a pattern lasts where it does not say")
 	flags.IntVar(&f.keys, "keys", 1, "spread a pattern over this many keys")
 	flags.StringArrayVar(&f.values, "set", nil, "give a placeholder in a pattern a value, as `name=value`: header.Tokens=500")
+	flags.StringVar(&f.lookups, "lookups", "", "take lookup entries from the JSON object in this `file`; other keys get those of --set lookup.NAME=VALUE")
 	flags.StringVar(&f.start, "start", "", "start a pattern at this RFC 3339 `time` (default: today's midnight, UTC)")
 	flags.StringVar(&f.capture, "capture", "", "use the JSON Lines in this `file`, or - for stdin")
 	flags.StringVar(&f.stream, "stream", "", "use what the stream of this `name` holds, without consuming it")
@@ -154,6 +156,9 @@ func (f *simulateFlags) traffic(cmd *cobra.Command, file *config.File) (*simulat
 		elsewhere := f.stream != "" && source.Stream != "" && source.Stream != f.stream
 		return chosen == nil && elsewhere || chosen != nil && !slices.Contains(chosen, r.Name)
 	})
+	if err := f.simulateLookups(routes); err != nil {
+		return nil, err
+	}
 	switch {
 	case f.stream != "":
 		return f.readStream(cmd, file, routes)

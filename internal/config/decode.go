@@ -31,6 +31,8 @@ type position struct {
 	state state
 	// secrets are those in the value, or anywhere in the table.
 	secrets []string
+	// lookups are the values that have {lookup.…}: this one, or any in the table.
+	lookups []field
 }
 
 func (p *position) at() *position { return p }
@@ -76,6 +78,9 @@ type decoder struct {
 	// misplaced holds the lines of each misplaced key, with 0 for one outside all tables.
 	misplaced map[string][]int
 
+	// lookups holds the values so far that have {lookup.…}.
+	lookups []field
+
 	externals
 }
 
@@ -105,8 +110,8 @@ func (d *decoder) decode(s field, n *node, k keySpec, selected *enum) {
 		s.at().state = bad
 		return
 	}
-	earlier := len(d.secrets)
-	defer func() { s.at().secrets = d.secrets[earlier:] }()
+	earlier, earlierLookups := len(d.secrets), len(d.lookups)
+	defer func() { s.at().secrets, s.at().lookups = d.secrets[earlier:], d.lookups[earlierLookups:] }()
 	switch s := s.(type) {
 	case value:
 		if err := s.read(d, n, k); err != nil && s.at().state != unknown {

@@ -105,7 +105,7 @@ func TestExamples(t *testing.T) {
 		"config.example.toml":              example,
 		"config.example.toml, uncommented": regexp.MustCompile(`(?m)^# (\[|\w+ = )`).ReplaceAllString(example, "$1"),
 	}
-	for _, pattern := range []string{"../../README.md", "../../docs/*.md", "recipes/*.toml", "testdata/*.toml"} {
+	for _, pattern := range []string{"../../README.md", "../../docs/*.md", "../../docs/how-to/*.md", "recipes/*.toml", "testdata/*.toml"} {
 		paths, _ := filepath.Glob(pattern)
 		for _, path := range paths {
 			text := read(t, path)

@@ -64,6 +64,9 @@ func (d *decoder) expand(written string, k keySpec, quote func(string) string) (
 		if !closed || strings.Contains(reference, "${") || !variableName.MatchString(name) && !strings.HasPrefix(name, "file:") {
 			return expansion{}, errors.New("a ${ must start ${NAME}, ${NAME:-default} or ${file:PATH}; write $${ for a plain ${")
 		}
+		if strings.HasPrefix(name, "file:") && placeholderStart.MatchString(name) {
+			return expansion{}, errFilePerKey
+		}
 		value, err := d.lookUp(reference)
 		switch {
 		case err != nil && d.skip(k, "${"+name+"}"):

@@ -17,7 +17,7 @@ type keySpec struct {
 	index int
 	typ   reflect.Type
 
-	// required, secret, credential, selector and emptiable are the words of the tag "is".
+	// required, secret, credential, selector, emptiable and lookup are the words of the tag "is".
 	required bool
 	// secret keeps the value of each ${…} out of logs and reports. credential keeps the whole value out.
 	secret, credential bool
@@ -25,6 +25,8 @@ type keySpec struct {
 	selector bool
 	// emptiable gives "" a meaning. Any other text that is empty counts as left out.
 	emptiable bool
+	// lookup lets {lookup.…} stand in a value that is otherwise no template.
+	lookup bool
 
 	// only, from the tag "for", lists the selector's words that the key applies to. Empty means all.
 	only []string
@@ -69,7 +71,7 @@ func keysOf(parent keySpec) []keySpec {
 			name: name, doc: tag("doc"), path: strings.TrimPrefix(parent.path+"."+name, "."),
 			index: field.Index[0], typ: field.Type,
 			required: is("required"), secret: is("secret"), credential: is("credential"),
-			selector: is("selector"), emptiable: is("emptiable"),
+			selector: is("selector"), emptiable: is("emptiable"), lookup: is("lookup"),
 			only: strings.Fields(tag("for")), words: strings.Fields(tag("words")), fallback: tag("default"),
 			min: tag("min"), max: tag("max"), most: tag("most"),
 			form: tag("form"), use: tag("use"), env: tag("env"), need: parent.need,

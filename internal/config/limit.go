@@ -79,7 +79,12 @@ func (d *decoder) limit(t *limitTable, toHTTP bool, onlyWait string) shaper.Limi
 		limit.Margin = algorithms.AutoMargin
 	}
 	d.checkKey(&t.Key)
-	sound := d.checkArithmetic(limit.Config, &t.Cost,
+	d.limitLookup(t, &limit)
+	cost := &t.Cost
+	if len(t.lookups) > 0 {
+		cost = new(numberOrTemplate) // An entry may allow a cost that the defaults do not.
+	}
+	sound := d.checkArithmetic(limit.Config, cost,
 		&t.Algorithm, &t.Rate, &t.Burst, &t.Capacity, &t.Margin, &t.Warmup, &t.Align, &t.Timezone, &t.Slots)
 	limit.Overrides = d.overrides(t, limit.Config, sound)
 	return limit

@@ -71,6 +71,9 @@ func (d *decoder) warnOfLookalikes(t *text, written string, k keySpec, isTemplat
 		return
 	}
 	braces := inNonTemplate
+	if k.lookup && !strings.Contains(written, "{{") {
+		written = strings.ReplaceAll(written, "{lookup.", "{_")
+	}
 	if isTemplate {
 		braces = inTemplate
 		if strings.Contains(written, `{{"`) { // Braces that are doubled to write JSON are meant.

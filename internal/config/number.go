@@ -20,7 +20,7 @@ func (t *text) readLiteral(d *decoder, n *node, k keySpec, kind unstable.Kind, w
 	case n.kind == kind:
 		t.v = n.plain()
 		return nil
-	case n.kind == unstable.String && (n.verbatim || strings.Contains(n.text, "${")):
+	case n.kind == unstable.String && (n.verbatim || strings.Contains(n.text, "${") || k.lookup && strings.Contains(n.text, "{lookup")):
 		k.required = true
 		err := t.read(d, n, k)
 		t.v = strings.TrimSpace(t.v)
@@ -51,7 +51,7 @@ type wholeNumber struct {
 }
 
 func (w *wholeNumber) read(d *decoder, n *node, k keySpec) (err error) {
-	if err = w.readLiteral(d, n, k, unstable.Integer, "a whole number"); err != nil {
+	if err = w.readLiteral(d, n, k, unstable.Integer, "a whole number"); err != nil || w.lookedUp {
 		return err
 	}
 	w.n, err = parseWhole(w.v, k)
@@ -129,7 +129,7 @@ func (r *rate) read(d *decoder, n *node, k keySpec) (err error) {
 		return fmt.Errorf(`%s needs a period, as in "%[2]s/s" or "%[2]s/minute"`, n.text, n.plain())
 	}
 	k.required = true
-	if err = r.text.read(d, n, k); err == nil && r.usable() {
+	if err = r.text.read(d, n, k); err == nil && r.usable() && !r.lookedUp {
 		r.r, err = algorithms.ParseRate(r.v)
 	} else {
 		r.r = algorithms.Rate{Count: 1, Period: time.Second} // the stand-in, should it be unknown

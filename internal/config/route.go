@@ -124,6 +124,8 @@ func (d *decoder) route(t *routeTable, shared map[string]sharedLimit) shaper.Rou
 		}
 	}
 
+	route.Lookup = d.lookup(t, route)
+
 	keyed := slices.IndexFunc(t.limits(), func(l *limitTable) bool { return l.Key.written() })
 	switch {
 	case t.Ordered.on && !t.Key.written() && keyed >= 0:

@@ -119,13 +119,18 @@ func integer(k keySpec) *schema {
 var variable = &schema{Type: "string", Pattern: `\$\{`}
 
 func (*text) schema(keySpec) *schema               { return typed("string") }
-func (*wholeNumber) schema(k keySpec) *schema      { return anyOf(integer(k), variable) }
 func (*boolean) schema(keySpec) *schema            { return anyOf(typed("boolean"), variable) }
 func (*size) schema(keySpec) *schema               { return anyOf(typed("string"), typed("integer")) }
 func (*limitKey) schema(keySpec) *schema           { return anyOf(typed("string"), typed("integer")) }
 func (*numberOrTemplate) schema(k keySpec) *schema { return anyOf(integer(k), typed("string")) }
 func (*scalar) schema(keySpec) *schema {
 	return anyOf(typed("string"), typed("number"), typed("boolean"))
+}
+func (*wholeNumber) schema(k keySpec) *schema {
+	if k.lookup {
+		return anyOf(integer(k), variable, &schema{Type: "string", Pattern: `\{lookup`})
+	}
+	return anyOf(integer(k), variable)
 }
 func (*templateTable) schema(keySpec) *schema { return typed("object") }
 func (*jsonTable) schema(keySpec) *schema     { return typed("object") }

@@ -56,9 +56,11 @@ func (d *decoder) http(t *sinkTable) sinks.HTTP {
 		JSONDefaults:        t.JSONDefaults.json,
 		Form:                t.Form.byKey(),
 		JSON:                t.JSON.json,
+		Sign:                d.sign(&t.Sign),
+		AllowNetworks:       d.allowNetworks(t),
 		ThrottleRoute:       t.ThrottleScope.v == "route",
 		// Only its own: another route's new secret must not make this sink differ.
-		Secrets: distinct(slices.Concat(t.URL.secrets, t.Headers.secrets, t.BasicAuth.secrets, t.OAuth2.secrets)),
+		Secrets: distinct(slices.Concat(t.URL.secrets, t.Headers.secrets, t.BasicAuth.secrets, t.OAuth2.secrets, t.Sign.secrets)),
 		Private: distinct(slices.Concat(t.Body.secrets, t.Form.secrets, t.JSON.secrets, t.JSONDefaults.secrets)),
 	}
 	if t.ForwardHeaders.written() {
@@ -90,7 +92,7 @@ func (d *decoder) oauth2(t *oauth2Table) *sinks.OAuth2 {
 	for _, param := range t.Params.items {
 		if param.constant() {
 			grant.Params[param.key], _ = param.parsed.Constant()
-		} else if param.usable() {
+		} else if param.usable() && param.parsed.UsesMessage() {
 			d.fail(param, "cannot depend on a message, since all calls share one token: write {{ for a brace")
 		}
 		if param.key == "scope" {
@@ -143,7 +145,7 @@ func (d *decoder) checkHeaders(t *sinkTable) {
 	for _, header := range t.Headers.items {
 		check(header, header.key)
 	}
-	for _, name := range append(t.ForwardHeaders.items, &t.IdempotencyHeader, &t.OAuth2.Header) {
+	for _, name := range append(t.ForwardHeaders.items, &t.IdempotencyHeader, &t.OAuth2.Header, &t.Sign.Header) {
 		check(name, name.v)
 	}
 }
@@ -168,11 +170,11 @@ func (d *decoder) checkHTTP(t *sinkTable) {
 			d.warn(file, "has no effect, since the url starts with http:// and not https://")
 		}
 	}
-	if user := &t.BasicAuth.User; user.usable() && strings.Contains(user.v, ":") {
+	if user := &t.BasicAuth.User; user.usable() && !user.lookedUp && strings.Contains(user.v, ":") {
 		d.fail(user, "cannot have a colon: give what follows it as the password")
 	}
 	if tokenURL := &t.OAuth2.TokenURL; tokenURL.usable() {
-		if _, err := template.Parse(template.Quote(tokenURL.v), template.URL); err != nil {
+		if _, err := template.ParseLookups(tokenURL.v, template.URL); err != nil {
 			d.fail(tokenURL, "%v", err)
 		}
 	}

@@ -20,6 +20,7 @@ type Summary struct {
 	Source string         `json:"source"`
 	Limits []LimitSummary `json:"limits"`
 	Lines  string         `json:"lines"`
+	Lookup string         `json:"lookup,omitempty"`
 	Sink   string         `json:"sink"`
 	Retry  string         `json:"retry"`
 }
@@ -45,7 +46,7 @@ func summarise(doc *document) []Summary {
 	for _, t := range doc.Routes.items {
 		s := Summary{
 			Name: t.Name.String(), ID: cmp.Or(t.ID.String(), t.Name.String()), Limits: []LimitSummary{},
-			Source: t.Source.summary(), Lines: t.lines(), Sink: t.Sink.summary(), Retry: t.Retry.summary(),
+			Source: t.Source.summary(), Lines: t.lines(), Lookup: t.Lookup.summary(), Sink: t.Sink.summary(), Retry: t.Retry.summary(),
 		}
 		for _, l := range t.Limits.items {
 			s.Limits = append(s.Limits, l.summary(false))
@@ -63,9 +64,9 @@ func summarise(doc *document) []Summary {
 	return summaries
 }
 
-// orUnknown returns a value's usual spelling, or the text with its ${…} if it is unknown.
+// orUnknown returns a value's usual spelling, or the text with its ${…} if it is unknown or looked up.
 func (t *text) orUnknown(usual string) string {
-	if t.state == unknown {
+	if t.state == unknown || t.lookedUp {
 		return t.shown
 	}
 	return usual
@@ -140,6 +141,9 @@ func (t *routeTable) lines() string {
 		for _, l := range t.limits() {
 			keys = append(keys, l.Key.String())
 		}
+		if key := &t.Lookup.Key; key.usable() && key.parsed.UsesMessage() && !key.parsed.UsesKey() {
+			keys = append(keys, key.String())
+		}
 	}
 	keys = distinct(keys)
 	return cmp.Or(when(len(keys) > 0, "one for each %s, taking turns", strings.Join(keys, " and ")), "all messages wait in one") +
@@ -166,6 +170,7 @@ func (t *sinkTable) summary() string {
 			when(t.JSONDefaults.written(), "; fields are added to the body") +
 			when(t.JSON.written(), "; the body is new JSON") +
 			when(t.Batch.written(), "; a call carries up to %s messages, gathered for at most %s", &t.Batch.Size, &t.Batch.Wait) +
+			when(t.Sign.written(), "; calls are signed with %s", &t.Sign.Scheme) +
 			when(len(t.Rules.items) > 0, "; answers go through %s", term.Plural(len(t.Rules.items), "rule")) +
 			when(t.Results.written(), "; results go to %s", &t.Results)
 	}

@@ -78,6 +78,7 @@ type routeTable struct {
 	Hours        list[text]       `toml:"hours" most:"64" doc:"When calls may start, such as mon-fri 08:00-21:00. With no days, a span is for every day."`
 	Timezone     templateValue    `toml:"timezone" doc:"A template of the time zone of hours. The default is UTC."`
 	Collapse     collapseTable    `toml:"collapse" doc:"Sends only the newest of a line's waiting messages that share a key."`
+	Lookup       lookupTable      `toml:"lookup" doc:"Gives each tenant its own values, such as a token, a URL or a rate, from a NATS KV bucket."`
 	SharedLimits list[text]       `toml:"shared_limits" most:"64" form:"name" doc:"The names of the shared limits that also apply."`
 	Source       sourceTable      `toml:"source" is:"required" doc:"Where messages come from."`
 	Limits       list[limitTable] `toml:"limit" most:"64" doc:"A message leaves when all of its limits allow it."`
@@ -86,6 +87,12 @@ type routeTable struct {
 
 	// shared holds the limits that SharedLimits names, once they have been found.
 	shared []*limitTable
+}
+
+type lookupTable struct {
+	position
+	Bucket text          `toml:"bucket" is:"required" form:"bucket" need:"server" doc:"The KV bucket. Each value is a JSON object, which {lookup.path.to.field} reads."`
+	Key    templateValue `toml:"key" doc:"A template of a message's key in the bucket. The default is the key of its line."`
 }
 
 type sourceTable struct {
@@ -103,19 +110,22 @@ type limitTable struct {
 	position
 	Algorithm  enum                `toml:"algorithm" is:"required selector" words:"leaky_bucket token_bucket fixed_window sliding_window" doc:"How calls are spread over time."`
 	Name       text                `toml:"name" form:"name" doc:"What commands and status call the limit."`
-	Rate       rate                `toml:"rate" is:"required" doc:"A count and a period, such as 100/s, 20/10s or 10,000/day."`
+	Rate       rate                `toml:"rate" is:"required lookup" doc:"A count and a period, such as 100/s, 20/10s or 10,000/day."`
 	Key        templateValue       `toml:"key" doc:"A template. Each of its values has a budget of its own."`
 	Cost       numberOrTemplate    `toml:"cost" min:"1" doc:"What a message spends: a number, a template, or a sum such as {size}/4 + {json.max_tokens|1000}. The default is 1 for each call."`
 	ActualCost actualCost          `toml:"actual_cost" doc:"What the call really spent, from the body of its answer, such as {answer.usage.total_tokens}. It corrects the charge."`
 	Overflow   enum                `toml:"overflow" words:"wait drop dead_letter" doc:"What becomes of messages published faster than the limit. The default is wait, or dead_letter with a capacity."`
 	Margin     duration            `toml:"margin" min:"0" doc:"Room for network jitter. For an http sink the default is 1% of the period, at most 250ms; otherwise 0."`
-	Capacity   wholeNumber         `toml:"capacity" for:"leaky_bucket" min:"1" doc:"How many the bucket holds. Without it, it never overflows."`
-	Burst      wholeNumber         `toml:"burst" for:"token_bucket" is:"required" min:"1" doc:"How many may leave at once."`
+	Capacity   wholeNumber         `toml:"capacity" for:"leaky_bucket" is:"lookup" min:"1" doc:"How many the bucket holds. Without it, it never overflows."`
+	Burst      wholeNumber         `toml:"burst" for:"token_bucket" is:"required lookup" min:"1" doc:"How many may leave at once."`
 	Warmup     duration            `toml:"warmup" for:"leaky_bucket token_bucket" min:"0" doc:"The time over which the rate climbs from a third to full."`
 	Align      enum                `toml:"align" for:"fixed_window" words:"clock first_message" default:"clock" doc:"What starts a window."`
 	Timezone   text                `toml:"timezone" for:"fixed_window" doc:"The IANA zone of the clock, such as Europe/Berlin. The default is UTC."`
 	Slots      wholeNumber         `toml:"slots" for:"sliding_window" min:"1" max:"1000000" doc:"The most instants that the window remembers. The default is 1000."`
 	Overrides  list[overrideTable] `toml:"override" doc:"Another rate, burst or capacity for one value of the key."`
+
+	// bucket is the lookup bucket of the first route that has the limit.
+	bucket string
 }
 
 type overrideTable struct {
@@ -155,6 +165,8 @@ type sinkTable struct {
 	IdempotencyHeader text            `toml:"idempotency_header" for:"http" is:"emptiable" form:"header" default:"Idempotency-Key" doc:"Carries the message's ID. An empty name leaves it out."`
 	BasicAuth         basicAuthTable  `toml:"basic_auth" for:"http" doc:"A user and password for the Authorization header."`
 	OAuth2            oauth2Table     `toml:"oauth2" for:"http" doc:"Gets a bearer token with the client credentials grant."`
+	Sign              signTable       `toml:"sign" for:"http" doc:"Signs each call just before it leaves."`
+	AllowNetworks     list[network]   `toml:"allow_networks" for:"http" most:"256" doc:"The networks, as CIDRs, that a host from a lookup may be in although they are not public."`
 	TLSCA             namedFile       `toml:"tls_ca" for:"http" doc:"The path of an authority to trust as well as the system's, as PEM."`
 	TLSCert           namedFile       `toml:"tls_cert" for:"http" doc:"The path of a client certificate, as PEM."`
 	TLSKey            namedFile       `toml:"tls_key" for:"http" doc:"The path of the client certificate's key, as PEM."`
@@ -170,18 +182,27 @@ type sinkTable struct {
 
 type basicAuthTable struct {
 	position
-	User     text `toml:"user" is:"required secret emptiable" doc:"The user name."`
-	Password text `toml:"password" is:"secret credential" doc:"The password."`
+	User     text `toml:"user" is:"required secret emptiable lookup" doc:"The user name."`
+	Password text `toml:"password" is:"secret credential lookup" doc:"The password."`
 }
 
 type oauth2Table struct {
 	position
-	TokenURL     text          `toml:"token_url" is:"required secret" use:"url" doc:"Where tokens are issued."`
-	ClientID     text          `toml:"client_id" is:"required secret" doc:"The client's ID."`
-	ClientSecret text          `toml:"client_secret" is:"required secret credential" doc:"The client's secret."`
-	Scopes       list[text]    `toml:"scopes" doc:"The scopes to ask for."`
+	TokenURL     text          `toml:"token_url" is:"required secret lookup" use:"url" doc:"Where tokens are issued."`
+	ClientID     text          `toml:"client_id" is:"required secret lookup" doc:"The client's ID."`
+	ClientSecret text          `toml:"client_secret" is:"required secret credential lookup" doc:"The client's secret."`
+	Scopes       list[text]    `toml:"scopes" is:"lookup" doc:"The scopes to ask for."`
 	Params       templateTable `toml:"params" is:"secret" doc:"More fields for the token request, such as audience."`
 	Header       text          `toml:"header" form:"header" doc:"The header that carries the token. The default is Authorization, with Bearer before the token."`
+}
+
+type signTable struct {
+	position
+	Scheme   enum `toml:"scheme" is:"selector" words:"standard_webhooks hmac_sha256" default:"standard_webhooks" doc:"The Standard Webhooks specification, or an HMAC of the body alone."`
+	Secret   text `toml:"secret" is:"required secret credential lookup" doc:"For standard_webhooks, base64 with or without whsec_; several with spaces between them give a signature each."`
+	Header   text `toml:"header" for:"hmac_sha256" form:"header" default:"X-Signature" doc:"The header that carries the signature."`
+	Prefix   text `toml:"prefix" for:"hmac_sha256" doc:"What goes before the signature, such as sha256=."`
+	Encoding enum `toml:"encoding" for:"hmac_sha256" words:"hex base64" default:"hex" doc:"How the signature is written."`
 }
 
 type batchTable struct {

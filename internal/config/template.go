@@ -33,7 +33,7 @@ func (p *templateValue) read(d *decoder, n *node, k keySpec) (err error) {
 		for _, warning := range p.parsed.Warnings() {
 			d.warn(p, "%s", warning)
 		}
-		return nil
+		return d.noteLookup(p, p.parsed, k)
 	}
 	// A stand-in fits anywhere, so the fault counts even while a value is unknown.
 	p.state = bad

@@ -24,6 +24,7 @@ var forms = map[string]struct {
 	rule  string
 }{
 	"name":    {rules.Name, rules.NameAdvice},
+	"bucket":  {rules.Bucket, rules.BucketAdvice},
 	"token":   {regexp.MustCompile(`^[^\pZ\pC.*>/\\]+$`), "it cannot have a space, dot, slash or wildcard"},
 	"subject": {regexp.MustCompile(`^[^\pZ\pC.*>]+(\.[^\pZ\pC.*>]+)*$`), "it cannot have a space, a wildcard or an empty token"},
 	"filter": {
@@ -53,13 +54,18 @@ type text struct {
 	v string
 	// shown is v with each ${…} as its name.
 	shown string
+	// lookedUp says that v has {lookup.…}, although its key takes no other placeholder.
+	lookedUp bool
 }
 
 func (t *text) read(d *decoder, n *node, k keySpec) error {
 	if err := t.expand(d, n, k, false); err != nil || t.v == "" {
 		return err
 	}
-	if k.credential && t.usable() {
+	if err := t.readLookups(d, k); err != nil {
+		return err
+	}
+	if k.credential && t.usable() && !t.lookedUp {
 		d.secrets = append(d.secrets, t.v)
 	}
 	return checkForm(k.form, t.v)

@@ -23,7 +23,7 @@ func (r *Route) Admit(it *Item, now Instant) {
 		it.Disposition = r.judge(it, now)
 	}
 	if it.Disposition == nil && isNew && r.overflows {
-		it.Disposition = r.meter(it)
+		it.Disposition = r.meter(it, now)
 		if it.deadLetter() {
 			// The message will not be metered again, so its overflow has to outlast a crash.
 			r.notes.write(it)
@@ -103,7 +103,7 @@ func (r *Route) judge(it *Item, now Instant) *Disposition {
 		return &Disposition{Reason: message.ReasonExpired, Detail: "it waited longer than " + wait.String(), Drop: r.policy.DropExpired}
 	}
 	for i, l := range r.limits {
-		if n := r.demands[i].of(it); n.cost > 1 {
+		if n := r.demands[i].of(it); n.cost > 1 && r.ruleKnown(i, it, now) {
 			if rule := l.Rule(n.key); n.cost > rule.MaxCost() {
 				detail := fmt.Sprintf("it costs %d, and %s allows at most %d", n.cost, rule, rule.MaxCost())
 				return &Disposition{Reason: message.ReasonCostTooHigh, Detail: detail}

@@ -157,7 +157,7 @@ func (r *Route) joins(first, it *Item, now Instant) bool {
 			return false
 		}
 	}
-	return r.sink.SameCall(first, it)
+	return r.shareEntry(first, it) && r.sink.SameCall(first, it)
 }
 
 // saveBatch has a call that a restart would group differently wait until its members are in the journal.

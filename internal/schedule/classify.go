@@ -24,6 +24,7 @@ type Classifier struct {
 	timing   timingRules
 	lineKeys []string
 	demands  []demand // the different ones that depend on the message
+	entryKey demand   // finds the key of a message's lookup entry
 }
 
 // demand is how a message's need of one limit is found.
@@ -66,7 +67,7 @@ func NewClassifier(shape Shape, limits []budget.Limit) (*Classifier, error) {
 			c.demands = append(c.demands, d)
 		}
 	}
-	return c, nil
+	return c, c.setLookupKey()
 }
 
 // demandOf returns how a limit's need is found, and whether classified messages have what that takes.
@@ -117,6 +118,9 @@ func (c *Classifier) keyTemplates(limits []budget.Limit) []string {
 			keys = append(keys, l.Key)
 		}
 	}
+	if shape.lookupSplitsLines() && !slices.Contains(keys, shape.LookupKey) {
+		keys = append(keys, shape.LookupKey)
+	}
 	if keys == nil {
 		// In a single line, no message could go ahead of one with a lower priority, or with closed hours.
 		if c.priority.Varies() {
@@ -155,6 +159,9 @@ func (c *Classifier) classify(it *Item) error {
 			return err
 		}
 		it.timing = &timing
+	}
+	if err = c.checkLookupKey(m); err != nil {
+		return err
 	}
 	priority, err := c.priority.Of(m)
 	if err != nil {

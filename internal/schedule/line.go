@@ -155,7 +155,7 @@ func (l *line) wakesAt() Instant {
 		return l.queue.timeOf(l.at)
 	case g != nil && g != &r.gate && g.at != 0:
 		return r.s.alarms.timeOf(g.at)
-	case g == nil && (l.hold == holdPaused || l.hold == holdReceiver && l.receiver.Troubled()):
+	case g == nil && (l.hold == holdPaused || l.hold == holdEntry || l.hold == holdReceiver && l.receiver.Troubled()):
 		return Never
 	}
 	return 0

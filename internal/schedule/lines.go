@@ -28,6 +28,7 @@ const (
 	LinePaused
 	LineThrottled
 	LineDown
+	LineNoEntry // its lookup entry is missing or unusable
 	LineBlocked // its dead letters cannot be stored
 	lineStates
 )
@@ -73,6 +74,7 @@ func (l *line) retire(now Instant) {
 	if until != 0 {
 		r.state.Values.Set(checkpoint.PausePrefix+l.key, "")
 	}
+	r.entries.forget(l)
 	r.lines.Remove(l.key)
 }
 
@@ -85,6 +87,8 @@ func (l *line) updateState(now Instant) {
 	case l.waiting() == 0 && l.unsettled == 0:
 	case l.paused():
 		state = LinePaused
+	case l.hold == holdEntry:
+		state = LineNoEntry
 	case own == receiver.Down:
 		state = LineDown
 	case own == receiver.Throttling:

@@ -14,6 +14,8 @@ type Shape struct {
 	Key      string
 	Ordered  bool
 	Priority string
+	// Bucket names the lookup bucket, if there is one. LookupKey is empty for the key of the line.
+	Bucket, LookupKey string
 	// These are templates, and may be empty.
 	NotBefore, Timezone, CollapseKey string
 }

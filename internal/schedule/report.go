@@ -77,6 +77,9 @@ func (r *Route) Report(now Instant) Report {
 	if held := r.lines.inState[LinePaused] + r.lines.inState[LineThrottled] + r.lines.inState[LineDown]; held > 0 && rep.Cause < KeysHeld {
 		rep.Cause, rep.HeldBy = KeysHeld, fmt.Sprintf("keys that are paused, throttled or down: %d", held)
 	}
+	if held := r.lines.inState[LineNoEntry]; held > 0 && rep.Cause < KeysHeld {
+		rep.Cause, rep.HeldBy = KeysHeld, fmt.Sprintf("keys whose lookup entry is missing or unusable: %d", held)
+	}
 	if r.gate.waiting.len() > 0 && r.holdUntil != Never {
 		rep.Drain = max(rep.Drain, time.Duration(r.holdUntil-now))
 	}
@@ -197,6 +200,8 @@ func (l *line) explainHold(why hold, b *budget.Budget, until, now Instant) (Caus
 		return Flowing, "budgets are being written to NATS"
 	case holdLoading:
 		return Flowing, "parked messages are being read back"
+	case holdEntry:
+		return KeysHeld, l.explainEntry()
 	case holdConnecting:
 		return Saturated, "a connection is being made"
 	}

@@ -23,6 +23,7 @@ type Route struct {
 	policy     Policy
 	pausedKeys map[string]bool
 	purges     purges
+	entries    *entries // nil if the route has no lookup
 
 	attached, stopped bool
 	dirty             bool // it is in the scheduler's dirty
@@ -127,6 +128,7 @@ func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*checkpoint.Sta
 		r.limits, r.overflows = append(r.limits, r.state.Budgets.Limiter(next)), r.overflows || l.Overflows
 		next++
 	}
+	r.dropUnusedRules(now)
 	p.Keyed, p.Ordered, p.Limited = r.classifier.Keyed(), r.classifier.shape.Ordered, len(p.Limits) > 0
 	p.BatchSize = max(p.BatchSize, 1)
 	r.receiver.SetPolicy(p.Policy)

@@ -110,10 +110,10 @@ func (s *Scheduler) Saved(state *checkpoint.State, batch *checkpoint.Batch, ok b
 
 // meter returns the Disposition of a new message that overflows a limit. Otherwise it counts the message in
 // every limit that overflows, and returns nil.
-func (r *Route) meter(it *Item) *Disposition {
+func (r *Route) meter(it *Item, now Instant) *Disposition {
 	r.spends = r.spends[:0]
 	for i, l := range r.limits {
-		if l.Overflows {
+		if l.Overflows && r.ruleKnown(i, it, now) {
 			n := r.demands[i].of(it)
 			r.spends = append(r.spends, budget.Spend{Budget: l.Budget(n.key), Cost: n.cost})
 		}

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -31,6 +32,8 @@ type timingRules struct {
 	notBefore, timezone, collapseKey *template.Template
 	// zone is the zone of every message, if that does not vary.
 	zone *time.Location
+	// lookedUpZone takes the place of timezone if lookup entries give the zone.
+	lookedUpZone *template.Template
 }
 
 func parseTimingRules(shape Shape) (rules timingRules, err error) {
@@ -49,7 +52,12 @@ func parseTimingRules(shape Shape) (rules timingRules, err error) {
 	if err != nil {
 		return rules, err
 	}
-	if name, constant := rules.timezone.Constant(); constant {
+	if rules.timezone.UsesLookup() {
+		rules.lookedUpZone, rules.timezone = rules.timezone, nil
+		if rules.lookedUpZone.UsesMessage() || shape.Bucket == "" {
+			err = errors.New("timezone: {lookup.…} needs the route to have a lookup, and cannot stand beside a value from the message")
+		}
+	} else if name, constant := rules.timezone.Constant(); constant {
 		rules.timezone = nil
 		rules.zone, err = timing.Zone(name)
 	}
@@ -137,7 +145,12 @@ func (r *Route) opensAt(it *Item, now Instant) Instant {
 		return now
 	}
 	zone := r.classifier.timing.zone
-	if zone == nil {
+	if r.classifier.timing.lookedUpZone != nil {
+		zone = r.lookedUpZone(it, now)
+		if zone == nil {
+			return Never
+		}
+	} else if zone == nil {
 		zone = it.timing.zone
 	}
 	return Instant(r.policy.Hours.NextOpen(time.Unix(0, int64(now)), zone).UnixNano())

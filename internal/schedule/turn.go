@@ -18,6 +18,7 @@ const (
 	holdSaving          // what a crash must not hide is being written to the journal
 	holdLoading         // parked messages are being read back
 	holdConnecting
+	holdEntry // its lookup entry is missing or unusable
 )
 
 // consider sends the line's first message, or puts the line where it will be woken when that may have
@@ -66,6 +67,8 @@ func (l *line) trySend(now Instant) hold {
 		return holdRetry
 	case r.policy.Paused:
 		return r.block(l, Never, holdPaused)
+	case r.entries != nil && !l.lookUp(now):
+		return holdEntry
 	}
 	if why := l.awaitHours(now); why != holdNone {
 		return why
@@ -75,6 +78,9 @@ func (l *line) trySend(now Instant) hold {
 	}
 	if l.receiver.Troubled() && !l.pick(now) {
 		return holdLoading
+	}
+	if r.entries != nil && l.front.first != first && !l.lookUp(now) {
+		return holdEntry
 	}
 	size, why := l.buildCall(now)
 	if why == holdNone {
@@ -164,6 +170,9 @@ func (l *line) awaitParked(now Instant) hold {
 	if !l.overdue(now) {
 		if l.paused() {
 			return holdPaused
+		}
+		if l.awaitsEntry(now) {
+			return holdEntry
 		}
 		h := l.route.receiver.Check(&l.receiver, now)
 		if h.Reason != receiver.None && h.Scope != receiver.AllLines && (h.Reason != receiver.Slots || l.receiver.Troubled()) {

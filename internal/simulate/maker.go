@@ -88,7 +88,7 @@ func placeholders(route shaper.Route) (keys, others []template.Placeholder) {
 		return t.Placeholders()
 	}
 	in := func(text string) []template.Placeholder { return of(template.Parse(text, template.Text)) }
-	keys, others = in(route.Key), in(route.Priority)
+	keys, others = append(in(route.Key), in(route.Lookup.Key)...), in(route.Priority)
 	for _, l := range route.Limits {
 		keys, others = append(keys, in(l.Key)...), append(others, in(l.Cost)...)
 	}
@@ -109,7 +109,7 @@ func placeholders(route shaper.Route) (keys, others []template.Placeholder) {
 
 func newMessageMaker(subjects []string, values map[string]string) (*messageMaker, error) {
 	m := &messageMaker{header: map[string]string{}, named: map[string]*shaper.Message{}}
-	body := object{}
+	body := Object{}
 	// Sorted, so that a field inside another comes after it, and wins.
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		switch {
@@ -120,7 +120,7 @@ func newMessageMaker(subjects []string, values map[string]string) (*messageMaker
 			if err != nil {
 				return nil, err
 			}
-			body.set(path.Names, values[name])
+			body.Set(path.Names, values[name])
 		case name == "size":
 			var err error
 			m.size, err = strconv.Atoi(values[name])
@@ -138,19 +138,19 @@ func newMessageMaker(subjects []string, values map[string]string) (*messageMaker
 	return m, err
 }
 
-// object is a JSON object under construction.
-type object map[string]any
+// Object is a JSON object under construction.
+type Object map[string]any
 
-func (o object) set(path []string, value string) {
+func (o Object) Set(path []string, value string) {
 	name := path[0]
 	switch {
 	case len(path) > 1:
-		inner, ok := o[name].(object)
+		inner, ok := o[name].(Object)
 		if !ok {
-			inner = object{}
+			inner = Object{}
 			o[name] = inner
 		}
-		inner.set(path[1:], value)
+		inner.Set(path[1:], value)
 	case json.Valid([]byte(value)):
 		o[name] = json.RawMessage(value)
 	default:

@@ -85,7 +85,7 @@ func (t *Traffic) Run(ctx context.Context, callTime time.Duration, each func(Out
 // offlineSink returns a sink that refuses the same messages, and opens with no secret.
 func offlineSink(sink shaper.Sink) shaper.Sink {
 	if s, ok := sink.(sinks.HTTP); ok {
-		s.TLS, s.OAuth2 = sinks.TLS{}, nil
+		s.TLS, s.OAuth2, s.Sign = sinks.TLS{}, nil, nil
 		return s
 	}
 	return sink
