@@ -120,6 +120,7 @@ func (r *runner) endCallLocked(c *Call, now schedule.Instant) {
 	a := &c.Answer
 	if c.sink != nil {
 		c.sink.releaseLocked()
+		r.engine.history.Called(r.env.RouteID, c.Messages, a, int64(c.call.Started()), int64(now))
 		r.totals.CallTime.Observe(time.Duration(now - c.call.Started()))
 		switch a.Outcome {
 		case Failed, Outage:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/internal/store/history"
 	"github.com/shaper/shaper/internal/timer"
 )
 
@@ -32,8 +33,10 @@ type engine struct {
 	freeItems      freeList[schedule.Item]
 	freeCalls      freeList[Call]
 	timer          *timer.Timer
+	now            schedule.Instant // when the clock was last read for a step
 	wakeAt         schedule.Instant // when timer fires
 	maintenanceDue bool
+	history        *history.Recorder // nil if there is no JetStream
 
 	answersMu sync.Mutex
 	answers   []*Call // the calls that Senders have answered since the last step
@@ -101,6 +104,7 @@ func (e *engine) do(change func(now schedule.Instant)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	now := e.clock.now()
+	e.now = now
 	change(now)
 	answers := e.takeAnswersLocked()
 	for ; len(answers) > stepSize; answers = answers[stepSize:] {
@@ -126,6 +130,7 @@ func (e *engine) stepLocked(send bool) (next schedule.Instant) {
 	e.work.Reset()
 	next = schedule.Never
 	now := e.clock.now()
+	e.now = now
 	if send {
 		next = e.sched.Step(now, &e.work)
 	} else {

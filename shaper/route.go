@@ -40,10 +40,22 @@ type Config struct {
 	DeadLetterMaxAge time.Duration
 	// DeadLetterMaxBytes bounds the dead letters. The default is 1 GiB.
 	DeadLetterMaxBytes int64
+	// History bounds the record of what became of each message.
+	History History
 	// ShutdownTimeout bounds a clean stop. The default is 25 s.
 	ShutdownTimeout time.Duration
 	// Log is told each change of state. The default is silent.
 	Log *zap.Logger
+}
+
+// History bounds what the trace and history commands can tell. The zero History is on, with the defaults.
+type History struct {
+	// Off stops recording.
+	Off bool
+	// MaxAge is how long an event is kept. The default is three days.
+	MaxAge time.Duration
+	// MaxBytes is the most storage that history takes. The default is 256 MiB, or less in a small store.
+	MaxBytes int64
 }
 
 // Route takes messages from a source to a sink, within its limits. Key, Priority and Results are

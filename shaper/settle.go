@@ -145,6 +145,8 @@ func (s *settler) settleLocked(it *schedule.Item) {
 	s.settled++
 	s.markDue = s.markDue || s.runner.route.Collapses()
 	if d := it.Disposition; d != nil {
+		// A delivery is recorded with its call.
+		r.engine.history.Undelivered(r.env.RouteID, &it.Message, outcomeOf(it), d.Reason, int64(r.engine.now))
 		s.markDue = s.markDue || d.Reason == message.ReasonOverflow
 		if d.Reason != message.ReasonSuperseded {
 			s.logLocked(d)

@@ -18,6 +18,7 @@ import (
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/deadletter"
+	"github.com/shaper/shaper/internal/store/history"
 	"github.com/shaper/shaper/internal/store/journal"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/store/parking"
@@ -31,6 +32,7 @@ type backend struct {
 	leases  leases
 	parking *parking.Store
 	control *control.Store
+	history *history.Writer
 	clock   clock
 }
 

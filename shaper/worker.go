@@ -23,6 +23,7 @@ import (
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/control"
+	"github.com/shaper/shaper/internal/store/history"
 	"github.com/shaper/shaper/internal/store/lease"
 	"github.com/shaper/shaper/internal/timer"
 	"github.com/shaper/shaper/internal/trend"
@@ -124,6 +125,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	helpers.Go(func() { w.engine.run(life) })
 	if b.control != nil {
 		helpers.Go(func() { w.poll(life, b) })
+		helpers.Go(func() { b.history.Run(life) })
 	}
 	reports, err := w.nc.Subscribe(w.config.Namespace+".status", func(m *nats.Msg) { w.answerStatus(m) })
 	if err == nil {
@@ -177,6 +179,10 @@ func (w *Worker) start(ctx, life context.Context) (*backend, error) {
 	w.backend, w.problem, w.engine = b, nil, newEngine(b.clock, timer.New(), func() bool {
 		return b.leases.Valid() && w.stalledSeconds.Load() <= stuckAfter
 	})
+	if b.control != nil {
+		b.history = history.NewWriter(b.space, history.Limits(w.config.History), &w.engine.mu, w.log)
+		w.engine.history = b.history.Recorder()
+	}
 	b.leases.Want(units(w.plans))
 	return b, nil
 }
@@ -193,8 +199,8 @@ func (w *Worker) setOrders(all map[string]control.Orders) {
 	}
 }
 
-// Reload replaces the routes, the dead letters' limits and the shutdown timeout. Routes that have
-// not changed do not notice. After an error, the last good Config stays in force; only a *SetupError
+// Reload replaces the routes, the limits of dead letters and history, and the shutdown timeout. Routes
+// that have not changed do not notice. After an error, the last good Config stays in force; only a *SetupError
 // is sure to come again.
 func (w *Worker) Reload(ctx context.Context, cfg Config) error {
 	cfg = cfg.withDefaults()
@@ -224,6 +230,7 @@ func (w *Worker) Reload(ctx context.Context, cfg Config) error {
 				return w.asSetupError(err)
 			}
 		}
+		b.history.SetLimits(history.Limits(cfg.History))
 		w.warnOfRemoved(ctx, b, plans)
 	}
 	w.mu.Lock()

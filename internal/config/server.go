@@ -27,8 +27,13 @@ func (d *decoder) server(doc *document) *File {
 			Replicas:           int(n.Replicas.n),
 			DeadLetterMaxAge:   doc.DeadLetter.MaxAge.d,
 			DeadLetterMaxBytes: doc.DeadLetter.MaxBytes.bytes,
+			History:            shaper.History{Off: !doc.History.Enabled.on, MaxAge: doc.History.MaxAge.d},
 			ShutdownTimeout:    doc.Shutdown.Timeout.d,
 		},
+	}
+	// A size that the user chose may take more of a small store than the default does.
+	if doc.History.MaxBytes.written() {
+		file.Worker.History.MaxBytes = doc.History.MaxBytes.bytes
 	}
 	for _, host := range doc.Admin.Hosts.items {
 		file.Admin.Hosts = append(file.Admin.Hosts, host.v)

@@ -11,6 +11,7 @@ type document struct {
 	Log          logTable         `toml:"log" doc:"Logs, which go to stderr."`
 	Shutdown     shutdownTable    `toml:"shutdown" doc:"How the worker stops."`
 	DeadLetter   deadLetterTable  `toml:"dead_letter" doc:"How many dead letters are kept."`
+	History      historyTable     `toml:"history" doc:"The record of what became of each message, which trace and history read."`
 	SharedLimits list[limitTable] `toml:"shared_limit" need:"limits" most:"10000" doc:"One budget for every route that lists it. It needs a name, and can only wait."`
 	Routes       list[routeTable] `toml:"route" need:"limits" most:"10000" doc:"Takes messages from a source to a sink, within its limits."`
 }
@@ -63,6 +64,13 @@ type deadLetterTable struct {
 	position
 	MaxAge   duration `toml:"max_age" doc:"Removes older dead letters. By default they are kept."`
 	MaxBytes size     `toml:"max_bytes" default:"1GiB" doc:"When it is reached, only lines with a dead letter to store stop."`
+}
+
+type historyTable struct {
+	position
+	Enabled  boolean  `toml:"enabled" default:"true" doc:"Records each call and outcome, with no bodies."`
+	MaxAge   duration `toml:"max_age" default:"3d" doc:"Removes older history."`
+	MaxBytes size     `toml:"max_bytes" default:"256MiB" doc:"When it is reached, the oldest history makes way. Unless it is set, history also takes at most a sixteenth of the free storage."`
 }
 
 type routeTable struct {

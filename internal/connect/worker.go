@@ -91,7 +91,8 @@ func workerOptions(t target, events Events) []nats.Option {
 			}
 		}),
 		nats.ErrorHandler(func(nc *nats.Conn, sub *nats.Subscription, err error) {
-			switch {
+			switch denial := store.ParseDenial(nc, err); {
+			case denial != nil && denial.Expected:
 			case errors.Is(err, nats.ErrPermissionViolation):
 				faults.report(store.ExplainDenial(nc, err))
 			case sub != nil:

@@ -156,7 +156,7 @@ func (j *Job) newWorker(ctx context.Context, state *state, source shaper.Source,
 	worker, err := shaper.NewWorker(space.Conn(), shaper.Config{
 		Routes: []shaper.Route{route}, ShutdownTimeout: j.ShutdownTimeout,
 		// The output has every failed item, so the dead letters are kept only briefly.
-		DeadLetterMaxAge: 2 * time.Minute,
+		DeadLetterMaxAge: 2 * time.Minute, History: shaper.History{Off: true},
 	})
 	// What an earlier run parked has no line in the output, so it will be read from the input again.
 	if err = errors.Join(err, parking.Look(space).Remove(ctx, cmp.Or(route.ID, route.Name))); err != nil {

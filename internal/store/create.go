@@ -102,7 +102,7 @@ func (s Space) defaultMaxBytes(ctx context.Context, cfg jetstream.StreamConfig) 
 	if err != nil {
 		return 0, err
 	}
-	tier, tiered := tierOf(account, cfg.Replicas)
+	tier, tiered := TierOf(account, cfg.Replicas)
 	room := int64(4 << 30) // for an account with no limit
 	if tier.Limits.MaxStore > 0 {
 		room = tier.Limits.MaxStore - int64(tier.ReservedStore)

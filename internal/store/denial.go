@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 )
@@ -19,11 +20,33 @@ type Denial struct {
 	Subject string
 	// Subscribing says that a subscription was refused, and not a publish.
 	Subscribing bool
+	// Expected says that the subject was given to MayBeDenied.
+	Expected bool
 
 	inboxPrefix string
 }
 
 var violation = regexp.MustCompile(`(Publish|Subscription) to ("(?:[^"\\]|\\.)*")`)
+
+// optional holds what MayBeDenied was given.
+var optional sync.Map
+
+// MayBeDenied names subjects that this process can do without. One that ends in a dot stands for all that
+// start with it. Whoever uses them reports their denial, so that no other request is blamed for it.
+func MayBeDenied(subjects ...string) {
+	for _, subject := range subjects {
+		optional.Store(subject, true)
+	}
+}
+
+func isOptional(subject string) bool {
+	for key := range optional.Range {
+		if name, _ := key.(string); name == subject || strings.HasSuffix(name, ".") && strings.HasPrefix(subject, name) {
+			return true
+		}
+	}
+	return false
+}
 
 // ParseDenial returns the denial that an error of the connection reports, or nil.
 func ParseDenial(nc *nats.Conn, err error) *Denial {
@@ -35,11 +58,19 @@ func ParseDenial(nc *nats.Conn, err error) *Denial {
 		return nil
 	}
 	subject, _ := strconv.Unquote(match[2]) // The server quotes as Go does.
-	return &Denial{Subject: subject, Subscribing: match[1] == "Subscription", inboxPrefix: cmp.Or(nc.Opts.InboxPrefix, "_INBOX")}
+	return &Denial{
+		Subject: subject, Subscribing: match[1] == "Subscription", Expected: isOptional(subject),
+		inboxPrefix: cmp.Or(nc.Opts.InboxPrefix, "_INBOX"),
+	}
 }
 
-// LastDenial returns the connection's last error if that was a denial, and otherwise nil.
-func LastDenial(nc *nats.Conn) *Denial { return ParseDenial(nc, nc.LastError()) }
+// LastDenial returns the connection's last error if that was a denial and not Expected, and otherwise nil.
+func LastDenial(nc *nats.Conn) *Denial {
+	if denial := ParseDenial(nc, nc.LastError()); denial != nil && !denial.Expected {
+		return denial
+	}
+	return nil
+}
 
 // ExplainDenial returns the Denial that err reports, or else err itself.
 func ExplainDenial(nc *nats.Conn, err error) error {

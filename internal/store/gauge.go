@@ -35,7 +35,7 @@ func (g Gauge) Free(ctx context.Context, need, spare int64) int64 {
 		return need + spare
 	}
 	replicas := int64(g.Stream.Replicas)
-	tier, tiered := tierOf(account, g.Stream.Replicas)
+	tier, tiered := TierOf(account, g.Stream.Replicas)
 	if limit := tier.Limits.MaxStore; limit > 0 {
 		// Use is counted once for each replica, but a tier's limit is given for one replica.
 		if tiered {
@@ -66,8 +66,8 @@ func (g Gauge) Free(ctx context.Context, need, spare int64) int64 {
 	}
 }
 
-// tierOf returns the account's limits and use for streams with so many replicas.
-func tierOf(account *jetstream.AccountInfo, replicas int) (tier jetstream.Tier, tiered bool) {
+// TierOf returns the account's limits and use for streams with so many replicas.
+func TierOf(account *jetstream.AccountInfo, replicas int) (tier jetstream.Tier, tiered bool) {
 	if tier, ok := account.Tiers[fmt.Sprint("R", replicas)]; ok {
 		return tier, true
 	}
