@@ -2,12 +2,13 @@ package shaper
 
 import (
 	"cmp"
+	"math"
 	"strconv"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/receiver"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/trend"
@@ -20,7 +21,7 @@ type monitor struct {
 	trend  *trend.Recorder
 	// sent counts the messages that have been put in calls.
 	sent    uint64
-	samples [4]sample // one a second, newest first
+	samples [4]sample // taken once a second, newest first
 
 	// loggedState is the last trouble that was logged, and loggedAt when the route was last in it.
 	loggedState stats.State
@@ -31,6 +32,8 @@ type monitor struct {
 type sample struct {
 	at      schedule.Instant
 	in, out uint64
+	// backlog counts the messages that waited, those in flight aside.
+	backlog int64
 }
 
 // sampleLocked is called once a second.
@@ -40,10 +43,37 @@ func (m *monitor) sampleLocked(source SourceState, now schedule.Instant) {
 		m.trend.Restart()
 	}
 	copy(m.samples[1:], m.samples[:])
-	m.samples[0] = sample{now, m.runner.totals.Received + uint64(source.Pending), m.sent}
-	report := m.runner.route.Report(now)
+	m.samples[0] = sample{now, m.runner.totals.Received + uint64(source.Pending), m.sent, m.samples[1].backlog}
+	report := m.routeReportLocked(source, now)
+	m.samples[0].backlog = report.Backlog + source.Pending - int64(report.InFlight)
 	m.trend.Observe(time.Unix(0, int64(now)), m.samples[0].in, m.sent, report.Backlog+source.Pending)
 	m.logStateLocked(report, source, now)
+	m.logOutagesLocked(report)
+}
+
+// routeReportLocked tells the scheduler what only the worker can measure, and returns its report.
+func (m *monitor) routeReportLocked(source SourceState, now schedule.Instant) schedule.Report {
+	flow := schedule.Flow{Unread: source.Pending}
+	_, flow.Out = m.rates()
+	flow.In = math.Inf(1)
+	for i, older := range m.samples[1:] {
+		newer := m.samples[i]
+		// The slowest second's rate leaves out a burst, which is in the backlog already.
+		flow.In = min(flow.In, max(float64(newer.in)-float64(older.in), 0)/max(time.Duration(newer.at-older.at).Seconds(), 0.1))
+		if older.backlog <= 0 {
+			flow.Out = 0 // The route was idle for some of the time, so it may be able to send faster.
+		}
+	}
+	m.runner.route.SetFlow(flow)
+	return m.runner.route.Report(now)
+}
+
+// logOutagesLocked warns of keys that are in an outage while their route is not.
+func (m *monitor) logOutagesLocked(report schedule.Report) {
+	down := report.LinesIn[schedule.LineDown]
+	if down > 0 && report.Cause != schedule.Down {
+		m.warnRarelyLocked("keys", "some keys are in an outage, and their messages wait; status names them", zap.Int("keys", down))
+	}
 }
 
 // countLostLocked adds to the totals the messages that the source has lost since the last count.
@@ -62,7 +92,8 @@ func (m *monitor) countLostLocked(source SourceState) {
 	}
 }
 
-// warnRarelyLocked logs a warning unless one of its kind came in the last five minutes.
+// warnRarelyLocked logs a warning unless its kind was due in the last five minutes, so a lasting fault
+// is logged once.
 func (m *monitor) warnRarelyLocked(kind, message string, fields ...zap.Field) {
 	now := time.Now()
 	if now.Sub(m.warnedAt[kind]) > 5*time.Minute {
@@ -86,7 +117,8 @@ func (m *monitor) rates() (in, out float64) {
 }
 
 var states = map[schedule.Cause]stats.State{
-	schedule.Idle: stats.StateIdle, schedule.Flowing: stats.StateFlowing, schedule.Scheduled: stats.StateScheduled, schedule.KeysHeld: stats.StateKeysHeld, schedule.Pacing: stats.StatePacing,
+	schedule.Idle: stats.StateIdle, schedule.Flowing: stats.StateFlowing, schedule.Scheduled: stats.StateScheduled,
+	schedule.KeysHeld: stats.StateKeysHeld, schedule.Pacing: stats.StatePacing,
 	schedule.Saturated: stats.StateSaturated, schedule.Retrying: stats.StateRetrying, schedule.Throttling: stats.StateThrottled,
 	schedule.Down: stats.StateOutage, schedule.Paused: stats.StatePaused, schedule.Blocked: stats.StateBlocked,
 }
@@ -140,7 +172,8 @@ func (m *monitor) logStateLocked(report schedule.Report, source SourceState, now
 // reportLocked fills in what is known of a route that runs here.
 func (m *monitor) reportLocked(s *stats.Route, now schedule.Instant) {
 	r := m.runner
-	report, source := r.route.Report(now), r.reader.State()
+	source := r.reader.State()
+	report := m.routeReportLocked(source, now)
 	m.countLostLocked(source)
 	s.State, s.HeldBy = m.stateLocked(report, source)
 	s.RateIn, s.RateOut = m.rates()
@@ -151,45 +184,44 @@ func (m *monitor) reportLocked(s *stats.Route, now schedule.Instant) {
 		Sound: in[schedule.LineSound], Paused: in[schedule.LinePaused], Throttled: in[schedule.LineThrottled],
 		Outage: in[schedule.LineDown], Blocked: in[schedule.LineBlocked], NoEntry: in[schedule.LineNoEntry],
 	}
-	for _, l := range report.Busiest {
-		s.BusiestKeys = append(s.BusiestKeys, stats.Key{Key: l.Key, Waiting: l.Waiting, HeldBy: l.HeldBy})
+	s.Keyed, s.TroubledKeys = r.plan.classifier.Keyed(), report.Troubled
+	s.Scheduled, s.Held, s.OldestUnheldWaitSeconds = report.Scheduled, report.Held, report.OldestUnheld.Seconds()
+	for _, l := range report.Listed {
+		s.BusiestKeys = append(s.BusiestKeys, stats.Key(l))
 	}
 	for i, l := range r.policy.Limits {
 		s.Limits = append(s.Limits, stats.Limit{
 			Name: cmp.Or(l.Name, strconv.Itoa(i+1)), Algorithm: string(l.Config.Kind), Rate: l.Config.Rate.String(),
-			PerSecond: l.Config.Rate.PerSecond(), Key: l.Key, Shared: l.Shared,
+			PerSecond: l.Config.Rate.PerSecond(), Key: l.Key, Shared: l.Shared, Cost: l.Cost,
 			Overridden: l.Config.Rate != r.plan.Limits[i].Rate, Budgets: report.Budgets[i],
 		})
 		describeLookedUp(&s.Limits[i], r.plan.Limits[i])
 	}
-	switch rate := m.drainRateLocked(s); {
-	case s.Backlog == 0:
+	m.countHungLocked(s, report.Overdue, now)
+	switch {
+	case s.Backlog == 0 && s.Scheduled == 0:
 		s.DrainSeconds = new(0.0)
-	case s.State == stats.StatePaused || s.State == stats.StateOutage || s.State == stats.StateBlocked:
-	case rate > 0:
-		s.DrainSeconds = new(max(float64(s.Backlog)/rate, report.Drain.Seconds()))
-	case report.Drain > 0:
+	case s.Backlog > 0 && report.DrainKnown && s.State != stats.StateBlocked && s.HungCalls == 0:
 		s.DrainSeconds = new(report.Drain.Seconds())
 	}
 }
 
-// drainRateLocked estimates how fast the backlog will leave. It is zero if there is no telling.
-func (m *monitor) drainRateLocked(s *stats.Route) float64 {
-	r := m.runner
-	var allowed float64
-	for _, l := range r.policy.Limits {
-		c := l.Config
-		// A limit that lets the whole backlog out at once says nothing.
-		if l.Key == "" && l.Cost == "" && (c.Kind == algorithms.LeakyBucket || s.Backlog > cmp.Or(c.Burst, c.Rate.Count)) {
-			perSecond := c.Rate.PerSecond() * float64(max(r.policy.BatchSize, 1))
-			allowed = min(cmp.Or(allowed, perSecond), perSecond)
+// countHungLocked counts the calls that have been in flight for longer than overdue. A route with nothing
+// else in flight is not flowing.
+func (m *monitor) countHungLocked(s *stats.Route, overdue time.Duration, now schedule.Instant) {
+	calls := m.runner.inFlight
+	var longest time.Duration
+	for _, c := range calls {
+		age := time.Duration(now - c.call.Started())
+		longest = max(longest, age)
+		if age > overdue {
+			s.HungCalls++
 		}
 	}
-	// The rate that was measured may reach back to before the backlog.
-	if allowed > 0 && (s.State == stats.StatePacing || s.RateOut == 0 || s.RateOut > allowed) {
-		return allowed
+	s.LongestCallSeconds = longest.Seconds()
+	if s.State == stats.StateFlowing && s.HungCalls > 0 && (s.HungCalls == len(calls) || !s.Keyed && 2*s.HungCalls > len(calls)) {
+		s.State, s.HeldBy = stats.StateSaturated, "calls in flight have had no answer for up to "+receiver.Brief(longest)
 	}
-	return s.RateOut
 }
 
 // explainFull adds what to do to an error from a store that is full.

@@ -353,11 +353,11 @@ func TestStatusNamesWhatHoldsARouteBack(t *testing.T) {
 }
 
 func TestTimeToDrainFollowsTheLimitThatHolds(t *testing.T) {
-	for seconds, quota := range map[float64]string{18: "1000/h", 3598: "8/h"} {
+	for seconds, quota := range map[float64]string{18: "1000/h", 3598.7: "8/h"} {
 		inRig(t, func(t *testing.T, r *rig) {
 			r.start(0, r.route(leaky("5/s", ""), limitOf(algorithms.SlidingWindow, quota, "")))
 			time.Sleep(time.Minute)
-			r.in.publish("a", map[float64]int{18: 100, 3598: 12}[seconds])
+			r.in.publish("a", map[float64]int{18: 100, 3598.7: 12}[seconds])
 			time.Sleep(1900 * ms)
 			wantBetween(t, "seconds to drain under "+quota, *r.status().DrainSeconds, seconds-0.5, seconds+0.5)
 		})

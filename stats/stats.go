@@ -70,6 +70,8 @@ type Route struct {
 	Scheduled int64 `json:"scheduled"`
 	InFlight  int   `json:"in_flight"`
 	Lines     int   `json:"lines"`
+	// Keyed is set if the route can have more than one line.
+	Keyed bool `json:"keyed"`
 	// Unread is the part of Backlog that is still only in the source, and so is not yet counted by key.
 	Unread int64 `json:"unread"`
 	// Held is the part of Backlog that waits in lines with trouble of their own, or for its hours.
@@ -84,8 +86,8 @@ type Route struct {
 	OldestWaitSeconds float64 `json:"oldest_wait_seconds"`
 	// OldestUnheldWaitSeconds is like OldestWaitSeconds, but leaves out the time for which a line was Held.
 	OldestUnheldWaitSeconds float64 `json:"oldest_unheld_wait_seconds"`
-	// DrainSeconds estimates when the backlog will be gone, if nothing more is published. It is nil
-	// when there is no telling.
+	// DrainSeconds estimates when the backlog will be gone, if nothing more is published. It takes
+	// every next attempt to succeed. It is nil when that cannot be worked out.
 	DrainSeconds *float64 `json:"drain_seconds"`
 	// BusiestKeys has a few of the lines that are in trouble, and then a few of the longest other lines.
 	BusiestKeys []Key `json:"busiest_keys"`
@@ -121,7 +123,7 @@ type LineStates struct {
 	Blocked int `json:"blocked"`
 }
 
-// Limit is one limit in force.
+// Limit is a limit in force.
 type Limit struct {
 	// Name is the limit's name or, if it has none, its place among the route's limits, from 1.
 	Name      string `json:"name"`
@@ -132,6 +134,8 @@ type Limit struct {
 	PerSecond float64 `json:"per_second"`
 	Key       string  `json:"key,omitempty"`
 	Shared    bool    `json:"shared,omitempty"`
+	// Cost is the limit's cost template. With one, Rate counts cost and not messages.
+	Cost string `json:"cost,omitempty"`
 	// Overridden is set while "rate set" is in force for the whole limit.
 	Overridden bool `json:"overridden,omitempty"`
 	// Budgets counts the keys whose spending is remembered.

@@ -1,8 +1,8 @@
 package budget
 
 import (
+	"math"
 	"sort"
-	"time"
 
 	"github.com/shaper/shaper/algorithms"
 )
@@ -46,22 +46,47 @@ func (b *Budget) remaining(now Instant) int64 {
 	return int64(sort.Search(int(most), func(n int) bool { return b.Next(now, int64(n)+1) > now }))
 }
 
-// TimeFor returns the least time until a key could have spent total, in calls of cost 1. It leaves
-// out warm-up, and takes months at their average length.
-func (l *Limiter) TimeFor(key string, total int64, now Instant) time.Duration {
+// Finish is when the last of some calls could leave.
+type Finish struct {
+	// At is algorithms.Never if that is decades away.
+	At Instant
+	// Together is how many of the calls could leave no sooner than about At: those of the last window.
+	Together int64
+}
+
+// Finish forecasts calls that start no sooner than from, and have the given mean cost. It spends nothing,
+// and takes months at their average length.
+func (l *Limiter) Finish(key string, calls int64, cost float64, from Instant) Finish {
 	b := l.peek(key)
-	r, state, remaining := b.rule, b.state.Clone(), b.remaining(now)
-	if total <= remaining {
-		return 0
+	r, total := b.rule, float64(calls)*cost
+	switch {
+	case total < 1:
+		return Finish{from, calls}
+	case total/r.perSecond() > 1e9 || total > maxTotal:
+		return Finish{algorithms.Never, 1}
+	case cost < 1:
+		calls, cost = int64(total), 1
 	}
+	each := min(int64(math.Round(cost)), r.maxCost)
 	if !r.IsWindow() {
-		r.Charge(&state, b.Next(now, 1), total-1)
-		return time.Duration(r.Next(&state, now, 1) - now)
+		state := b.state.Clone()
+		r.Charge(&state, b.Next(from, each), int64(total)-each)
+		return Finish{r.Next(&state, from, each), 1}
 	}
-	r.Charge(&state, now, remaining)
-	// What does not fit now is a part of one window, and then whole windows.
-	left := total - remaining
-	windows := (left - 1) / r.maxCost
-	first := time.Duration(r.Next(&state, now, left-windows*r.maxCost) - now)
-	return first + time.Duration(min(windows, int64(algorithms.Never-now)/2/int64(r.Refill())))*r.Refill()
+
+	// The calls are a part of one window, and then whole windows.
+	perWindow := max(int64(float64(r.maxCost)/cost), 1)
+	whole := (calls - 1) / perWindow
+	part := calls - whole*perWindow
+	at := b.Next(from, min(int64(float64(part)*cost), r.maxCost))
+	if whole == 0 {
+		return Finish{at, part}
+	}
+	end := at + Instant(r.Refill())
+	if r.is(algorithms.FixedWindow) {
+		state := b.state // A fixed window's state shares no memory.
+		r.Charge(&state, at, 1)
+		end = r.FreshAt(&state)
+	}
+	return Finish{end + Instant(whole-1)*Instant(r.Refill()), part}
 }

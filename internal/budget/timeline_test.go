@@ -207,7 +207,7 @@ func TestADebtOutlastsARestart(t *testing.T) {
 	}
 }
 
-func TestStatusAndTimeForAgreeWithWhatThenHappens(t *testing.T) {
+func TestStatusAndFinishAgreeWithWhatThenHappens(t *testing.T) {
 	for _, limit := range []Limit{leaky("10/s", keyed), bucket("10/m", 20, keyed), fixed("10/m", keyed), fixed("10/m", keyed, fromFirst), sliding("10/m", keyed)} {
 		for _, total := range []int{1, 4, 7, 14, 45} {
 			r := newRig(t, limit)
@@ -218,12 +218,12 @@ func TestStatusAndTimeForAgreeWithWhatThenHappens(t *testing.T) {
 				r.now += Instant(7 * time.Second)
 				r.send("a", 3, time.Second)
 			}
-			status, start, takes := l.Status("a", r.now), r.now, l.TimeFor("a", int64(total), r.now)
+			status, finish := l.Status("a", r.now), l.Finish("a", int64(total), 1, r.now)
 			want(t, what+": whole when fresh", l.Status("a", status.FreshAt).Remaining, l.Status("unknown", r.now).Remaining)
 			atOnce := len(r.send("a", total, 0))
 			want(t, what+": at once", int64(atOnce), min(status.Remaining, int64(total)))
 			r.send("a", total-atOnce, time.Hour)
-			want(t, what+": time", time.Duration(r.now-start), takes)
+			want(t, what+": time", r.now, finish.At)
 		}
 	}
 }

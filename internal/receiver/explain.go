@@ -29,6 +29,34 @@ func (l *Line) State(now Instant) State {
 	return Sound
 }
 
+// Failures returns how many of the line's calls have not succeeded since the last that did, and why the
+// last one failed. It returns zero unless one of them failed, as against being throttled.
+func (l *Line) Failures() (calls int, detail string) {
+	if t := l.trouble; t != nil && t.failures.messages > 0 {
+		return int(l.troubles), t.lastFailure
+	}
+	return 0, ""
+}
+
+// PausedUntil returns the end of the line's own last pause, or of the quota that it used up.
+func (l *Line) PausedUntil() Instant {
+	if l.trouble == nil {
+		return 0
+	}
+	return l.trouble.throttle.pauseEnd()
+}
+
+// Silence returns how long the line has had calls in flight and no answer.
+func (l *Line) Silence(now Instant) time.Duration {
+	if l.calls == 0 {
+		return 0
+	}
+	return time.Duration(now - l.heardAt)
+}
+
+// Overdue is how long a call may go unanswered before an operator is told that it hangs.
+func (r *Route) Overdue() time.Duration { return max(2*time.Second, 4*r.Latency()) }
+
 // State returns what is true of all of the route's lines, and says it in words.
 func (r *Route) State(now Instant) (State, string) {
 	c := &r.caution
@@ -76,7 +104,7 @@ func (r *Route) explainSlots(l *Line, scope Scope, now Instant) string {
 		return fmt.Sprintf("keys whose last call failed have %d calls in flight, which is their share", r.slots.troubledCalls)
 	default:
 	}
-	if silence := time.Duration(now - l.heardAt); l.calls > 0 && silence > max(time.Second, 2*r.Latency()) {
+	if silence := l.Silence(now); silence > max(time.Second, 2*r.Latency()) {
 		return fmt.Sprintf("%d calls are in flight, and none has been answered for %s", calls, Brief(silence))
 	}
 	if r.slots.latency == 0 {

@@ -110,6 +110,7 @@ func (r *Route) failed(l *Line, c Call, a *message.Answer, m *History, v *Verdic
 	news := m.failedAt == 0
 	r.slotFailed(l, c, now)
 	t := r.troubled(l, c, a, news, now)
+	t.lastFailure = a.Detail
 	run := &t.failures
 	if run.messages == 0 {
 		run.since = now

@@ -96,6 +96,8 @@ type trouble struct {
 	outage   outage
 	failures failureRun
 	witness  witness
+	// lastFailure is the detail of the line's last call that failed.
+	lastFailure string
 }
 
 // New returns a route that knows nothing yet. Its jitter follows from seed.

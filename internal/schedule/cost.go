@@ -53,6 +53,7 @@ func (c *Call) correct(costs []message.Cost, now Instant) {
 		}
 		actual := max(costs[i].Value, 0)
 		e.limit.Adjust(e.key, c.Started(), actual-e.cost, now)
+		r.survey.countActualCost(e.limit, e.cost, actual)
 		if actual >= e.cost {
 			continue
 		}

@@ -24,6 +24,8 @@ type line struct {
 	waits ring
 	// openedAt is when the hours of its own zone opened or will, if the line has had to wait for that.
 	openedAt Instant
+	// heldAt is when a survey last found the line held by trouble of its own.
+	heldAt Instant
 	// unsettled counts the messages that have departed, and are neither settled nor back.
 	unsettled int32
 

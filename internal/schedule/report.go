@@ -2,6 +2,8 @@ package schedule
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/shaper/shaper/internal/budget"
@@ -16,7 +18,7 @@ const (
 	Idle Cause = iota
 	Flowing
 	Scheduled // messages wait only for their time, or for the route's hours
-	KeysHeld  // single lines are paused, throttled or down, and nothing holds back the others
+	KeysHeld  // single lines are in trouble, and nothing holds back the others
 	Pacing
 	Saturated
 	Retrying
@@ -36,96 +38,121 @@ type Report struct {
 	InFlight, Lines            int
 	// LinesIn counts the lines in each state.
 	LinesIn [lineStates]int
-	Oldest  time.Duration
-	Busiest []LineReport
+	// Held counts the messages that wait in lines with lasting trouble of their own, or for their hours.
+	Held int64
+	// Oldest is the longest wait. OldestUnheld leaves out the time for which a line was held.
+	Oldest, OldestUnheld time.Duration
+	// Listed has a few of the lines that are in trouble, of which there are Troubled, and then a few of the
+	// longest other lines.
+	Listed   []LineReport
+	Troubled int
 	// Budgets is the number of keys that each limit remembers.
 	Budgets []int
-	// Drain is the least time in which the limits could let the busiest lines out.
-	Drain time.Duration
+	// Overdue is how long a call may go unanswered before it counts as hung.
+	Overdue time.Duration
+
+	// Drain is how long the Backlog and the unread messages will take, if DrainKnown is set.
+	Drain      time.Duration
+	DrainKnown bool
 }
 
-// LineReport is one of the busiest lines.
+// LineReport is a line as an operator sees it.
 type LineReport struct {
 	Key     string
 	Waiting int64
 	HeldBy  string
+	// Trouble is one word for what is wrong with the line itself, or empty.
+	Trouble string
 }
 
-// Report describes the route. It takes a bounded time.
+// Report describes the route. It takes a bounded time, so what it says of a route with very many lines is
+// as old as the last whole survey.
 func (r *Route) Report(now Instant) Report {
 	if r.lines.Len() <= surveyLines {
 		r.survey.next = 0
-		r.survey.advance(r)
+		r.survey.step(r, now)
 	}
-	scheduled := r.waits.scheduled.messages
-	rep := Report{Backlog: r.backlog - scheduled, Scheduled: scheduled, Parked: r.parked.count, InFlight: r.receiver.Calls()}
+	found, scheduled := &r.survey.complete, r.waits.scheduled.messages
+	rep := Report{
+		Backlog: r.backlog - scheduled, Scheduled: scheduled, Parked: r.parked.count, InFlight: r.receiver.Calls(),
+		Troubled: found.troubledCount, Overdue: r.receiver.Overdue(),
+	}
 	if r.lines.only == nil || rep.Backlog > 0 {
 		rep.Lines, rep.LinesIn = r.lines.Len(), r.lines.inState
 		rep.LinesIn[LineSound] += rep.Lines
 	}
-	if oldest := r.survey.complete.oldest; oldest != 0 && oldest < now && rep.Backlog > 0 {
-		rep.Oldest = time.Duration(now - oldest)
+	if rep.Backlog > 0 && found.at != 0 {
+		rep.Oldest, rep.OldestUnheld = time.Duration(max(now-found.oldest, 0)), time.Duration(max(now-found.oldestUnheld, 0))
+		rep.Held = min(found.held, rep.Backlog)
+	}
+	if r.openedAt > now {
+		rep.Held = rep.Backlog + r.survey.flow.Unread
 	}
 	for _, l := range r.limits {
 		rep.Budgets = append(rep.Budgets, l.Len())
 	}
-	for _, l := range r.survey.complete.busiest {
-		if l.waiting() > 0 {
-			rep.addLine(l, now)
-		}
+	for _, l := range slices.Concat(found.troubled, found.busiest) {
+		rep.addLine(l, len(found.busiest) > 0, now)
 	}
-	if held := r.lines.inState[LinePaused] + r.lines.inState[LineThrottled] + r.lines.inState[LineDown]; held > 0 && rep.Cause < KeysHeld {
-		rep.Cause, rep.HeldBy = KeysHeld, fmt.Sprintf("keys that are paused, throttled or down: %d", held)
-	}
-	if held := r.lines.inState[LineNoEntry]; held > 0 && rep.Cause < KeysHeld {
-		rep.Cause, rep.HeldBy = KeysHeld, fmt.Sprintf("keys whose lookup entry is missing or unusable: %d", held)
-	}
-	if r.gate.waiting.len() > 0 && r.holdUntil != Never {
-		rep.Drain = max(rep.Drain, time.Duration(r.holdUntil-now))
+	if rep.Troubled > 0 && rep.Backlog > 0 && rep.Cause < KeysHeld {
+		rep.Cause, rep.HeldBy = KeysHeld, fmt.Sprintf("keys in trouble: %d", rep.Troubled)
 	}
 	if cause, why := r.explain(now); cause > Flowing && cause >= rep.Cause || cause > rep.Cause {
 		rep.Cause, rep.HeldBy = cause, why
 	}
+	if end := r.drainedAt(rep.Cause, now); end != Never {
+		rep.Drain, rep.DrainKnown = time.Duration(max(end-now, 0)), true
+	}
 	return rep
 }
 
-// addLine adds one of the busiest lines, whose hold is the route's if nothing worse is found.
-func (rep *Report) addLine(l *line, now Instant) {
-	keyed := l != l.route.lines.only
-	cause, why := l.explain(now)
-	if keyed {
-		rep.Busiest = append(rep.Busiest, LineReport{l.key, l.waiting(), why})
+// addLine lists a line. What holds the line is taken to hold the route, if nothing worse is found, but one
+// line's trouble is not the route's while others flow.
+func (rep *Report) addLine(l *line, othersFlow bool, now Instant) {
+	keyed, trouble := l != l.route.lines.only, l.trouble(now)
+	if l.waiting() == 0 && trouble == "" {
+		return
 	}
-	if keyed && !l.awaitsTurn() && why != "" {
+	cause, why := l.explainWithTrouble(trouble, now)
+	if keyed {
+		rep.Listed = append(rep.Listed, LineReport{l.wholeKey(), l.waiting(), why, trouble})
+	}
+	if keyed && why != "" && (trouble != "" || !l.awaitsTurn()) {
 		why = fmt.Sprintf("key %q: %s", l.key, why)
-		if cause >= Throttling && cause != Blocked {
+		if (cause >= Throttling || trouble != "" && othersFlow) && cause > KeysHeld && cause != Blocked {
 			cause = KeysHeld
 		}
 	}
 	if cause > rep.Cause {
 		rep.Cause, rep.HeldBy = cause, why
 	}
-	rep.Drain = max(rep.Drain, l.drainTime())
 }
 
-// drainTime estimates how long the line's own budgets need for its messages.
-func (l *line) drainTime() (longest time.Duration) {
-	r := l.route
-	for i, limit := range r.limits {
-		d := r.demands[i]
-		if !d.perLine {
-			continue
-		}
-		rule, cost := limit.Rule(l.key), float64(max(d.cost.Constant(), 1))
-		if d.perCall {
-			cost /= float64(r.policy.BatchSize)
-		}
-		// A window that has room lets its count out at once.
-		if total := float64(l.waiting()) * cost; l.blocker != nil && l.blocker.Rule() == rule || total > float64(rule.MaxCost()) {
-			longest = max(longest, time.Duration(min(total/rule.Config().Rate.PerSecond(), 1e9)*float64(time.Second)))
-		}
+// wholeKey returns the line's key as its messages have it. A very long key, or one whose messages are all
+// parked, stays shortened.
+func (l *line) wholeKey() string {
+	if it := l.front.first; it != nil && len(it.Key) <= 512 {
+		return it.Key
 	}
-	return longest
+	return l.key
+}
+
+// explainWithTrouble is explain, but also gives the failure or the silence behind a line's trouble.
+func (l *line) explainWithTrouble(trouble string, now Instant) (Cause, string) {
+	cause, why := Idle, ""
+	if l.waiting() > 0 {
+		cause, why = l.explain(now)
+	}
+	failures, failure := l.receiver.Failures()
+	switch {
+	case trouble == troubleHanging:
+		return Saturated, "no call has been answered for " + receiver.Brief(l.receiver.Silence(now))
+	case failures == 0 || strings.Contains(why, failure):
+		return cause, why
+	case why == "":
+		return cause, "the last call failed: " + failure
+	}
+	return cause, why + "; the last call failed: " + failure
 }
 
 var receiverCauses = [...]Cause{receiver.Sound: Saturated, receiver.Throttling: Throttling, receiver.Down: Down}

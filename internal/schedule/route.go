@@ -189,7 +189,7 @@ func (r *Route) Maintain(now Instant) (more bool) {
 	}
 	r.markDirty()
 	// A congested source brings no news, although parking may become due.
-	return !r.survey.advance(r) || more || len(r.parked.finished) > 0 || r.parked.wanted(now) || len(r.parked.sparse) > 0 && r.parked.sparse[0].shrinkAt <= now
+	return !r.survey.advance(r, now) || more || len(r.parked.finished) > 0 || r.parked.wanted(now) || len(r.parked.sparse) > 0 && r.parked.sparse[0].shrinkAt <= now
 }
 
 // Stop lets no more calls start. Those in flight are still answered and settled.

@@ -113,6 +113,23 @@ func (h Hours) NextOpen(t time.Time, zone *time.Location) time.Time {
 	return t
 }
 
+// Stretch returns when work that starts at from ends, if it needs the given time within the hours. It is
+// right to within about a hundredth of that time.
+func (h Hours) Stretch(from time.Time, work time.Duration, zone *time.Location) time.Time {
+	const steps = 200
+	if h.IsZero() {
+		return from.Add(work)
+	}
+	if weeks := work / week; weeks > 1 {
+		// Steps of a day could pass over the closed hours, so one week stands for all.
+		return from.Add(min(weeks, 200) * h.Stretch(from, work/weeks, zone).Sub(from))
+	}
+	for range steps {
+		from = h.NextOpen(from, zone).Add(work / steps)
+	}
+	return from
+}
+
 // closedFor returns how long the hours stay closed if the wall clock runs on evenly from t.
 func (h Hours) closedFor(t time.Time) time.Duration {
 	const epochWeekday = 3 * day // 1970 began on a Thursday.
