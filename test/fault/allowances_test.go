@@ -70,7 +70,8 @@ func (c *checker) outcomeMayBeLost(call call) bool {
 }
 
 // thawedBefore returns the freeze that a call may have been in flight at. Such a call arrives when
-// its worker thaws, which may be after its own repeat.
+// its worker thaws, which may be after its own repeat, after a newer message of its key, or outside
+// its hours.
 func (c *checker) thawedBefore(call call) (fault, bool) {
 	for _, f := range c.Faults {
 		if f.Kind == freeze && f.Target == call.Worker && call.At >= f.To && call.At <= f.To+c.late {

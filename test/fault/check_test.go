@@ -24,6 +24,7 @@ type verdict struct {
 	violations map[string][]string // by kind
 
 	repeats        int
+	superseded     int           // messages that a collapsing route never delivered
 	guarded        int           // deliveries under the limits whose repeat no fault would have excused
 	thawed         int           // calls that were excused as in flight at a freeze
 	forgottenCalls int           // calls that were excused because NATS forgot them
@@ -42,7 +43,7 @@ type checker struct {
 // routeCheck judges what became of one route's messages, which are in the order of their stream.
 type routeCheck func(*checker, []message)
 
-func check(h history, rules rules) verdict {
+func newChecker(h history, rules rules) *checker {
 	c := &checker{history: h, rules: rules, firstCall: map[int]call{}, delivery: map[int]call{}}
 	c.violations = map[string][]string{}
 	for _, call := range slices.Backward(h.Calls) {
@@ -51,19 +52,35 @@ func check(h history, rules rules) verdict {
 			c.delivery[call.ID] = call
 		}
 	}
+	return c
+}
+
+func check(h history, rules rules) verdict {
+	c := newChecker(h, rules)
 	charged := c.chargedCalls()
 	c.checkLimits(charged)
 	c.checkLeases(charged)
 	c.checkIdentities()
 	c.checkRepeats()
 	c.checkFlow()
-	for _, r := range rules.routes {
-		messages := slices.DeleteFunc(slices.Clone(h.Messages), func(m message) bool { return m.Route != r.name })
+	c.checkRoutes()
+	return c.verdict
+}
+
+// anyLost reports whether a message would count as lost if the history ended here.
+func anyLost(h history, routes []route) bool {
+	c := newChecker(h, rules{routes: routes})
+	c.checkRoutes()
+	return len(c.violations["lost"]) > 0
+}
+
+func (c *checker) checkRoutes() {
+	for _, r := range c.routes {
+		messages := slices.DeleteFunc(slices.Clone(c.Messages), func(m message) bool { return m.Route != r.name })
 		for _, check := range r.checks {
 			check(c, messages)
 		}
 	}
-	return c.verdict
 }
 
 func (c *checker) violate(kind, format string, args ...any) {

@@ -29,6 +29,9 @@ var madeUpRules = rules{
 		{name: "window", checks: usualChecks, limit: twoAMinute},
 		{name: "ordered", checks: []routeCheck{allDelivered, oneAtATime}},
 		{name: "police", checks: []routeCheck{onlyOverflows("flood")}},
+		{name: "later", checks: []routeCheck{neverEarly}},
+		{name: "hours", checks: []routeCheck{inEvenMinutes}},
+		{name: "collapsing", checks: []routeCheck{lastIsSentLast}},
 	},
 	shared: tenASecond, concurrency: 2, late: ms(20),
 }
@@ -87,6 +90,9 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 			h.again(1, at)
 		}
 	}
+	dueAt := func(at int) step { return func(h *history) { h.Messages[0].Due = ms(at) } }
+	inZone := func(key string, times ...int) step { return func(h *history) { h.send("hours", key, times...) } }
+	unsent := func(index int) step { return func(h *history) { h.Calls = slices.Delete(h.Calls, index, index+1) } }
 	notStored := func(h *history) { h.Messages = nil }
 	rewound := failure("servers", rewindAll, 10_000, 13_000)
 	fiveASecond := limit{Algorithm: slidingWindow, Count: 5, Period: time.Second}
@@ -158,6 +164,19 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 		{"spending that NATS forgot", "", all(sent("window", 11_000, 20_000, 20_001), rewound)},
 		{"spending from before a rewind", "over", all(sent("window", 5000, 20_000, 20_001), rewound)},
 		{"skipped after a rewind", "lost", all(sent("a", 20_000), func(h *history) { h.Calls = nil }, rewound)},
+
+		{"sent when due", "", all(sent("later", 1000), dueAt(1000))},
+		{"sent before it is due", "early", all(sent("later", 999), dueAt(1000))},
+		{"within the hours", "", all(inZone("greenwich", 0, 60_010, 120_000), inZone("nepal", 60_000))},
+		{"after the hours", "hours", inZone("greenwich", 60_030)},
+		{"before the hours", "hours", inZone("greenwich", 119_999)},
+		{"in another zone's hours", "hours", inZone("nepal", 30_000)},
+		{"frozen as the hours closed", "", all(inZone("greenwich", 65_000), failure("worker1", freeze, 59_000, 65_000))},
+		{"frozen after the hours closed", "hours", all(inZone("greenwich", 65_000), failure("worker1", freeze, 61_000, 65_000))},
+		{"superseded", "", all(sent("collapsing", 0, 100), unsent(0))},
+		{"a key's last message is dropped", "lost", all(sent("collapsing", 0, 100), unsent(1))},
+		{"an older message comes last", "stale", all(sent("collapsing", 100, 0), failure("worker1", kill, 50, 60))},
+		{"an older message was in flight at a freeze", "", all(sent("collapsing", 5000, 4500), failure("worker1", freeze, 4000, 5000))},
 
 		{"a retry after a timeout", "", retryOfHungCall(5000)},
 		{"a retry while the call hangs", "overlap", retryOfHungCall(4000)},

@@ -10,6 +10,7 @@ import (
 
 // history is all that happened in a run. Times count from the run's start.
 type history struct {
+	Start    time.Time
 	Messages []message // what the source stream holds, in its order
 	// Offered has every message that a publisher sent, by ID, whether or not NATS stored it.
 	Offered map[int]message
@@ -24,6 +25,8 @@ type message struct {
 	ID         int
 	Route, Key string
 	OfferedAt  time.Duration
+	// Due is the time before which the message must not be sent.
+	Due time.Duration `json:",omitzero"`
 }
 
 func (m message) line() string { return m.Route + "." + m.Key }

@@ -23,14 +23,13 @@ type receiver struct {
 	mu          sync.Mutex
 	calls       []call
 	refused     map[int]bool
-	delivered   map[int]bool
 	last        map[string]call // by route, and by line
 	hangingLine string
 }
 
 func startReceiver(t *testing.T, clock clock) *receiver {
 	api := testkit.StartReceiver(t)
-	r := &receiver{url: api.URL, clock: clock, refused: map[int]bool{}, delivered: map[int]bool{}, last: map[string]call{}}
+	r := &receiver{url: api.URL, clock: clock, refused: map[int]bool{}, last: map[string]call{}}
 	api.StopRecording()
 	api.Answer(r.answer)
 	return r
@@ -60,8 +59,6 @@ func (r *receiver) record(request testkit.Call) (index int, hangs, failed bool) 
 	failed = hangs || crc32.ChecksumIEEE([]byte(request.Body))%50 == 0 && !r.refused[id]
 	if failed {
 		r.refused[id] = true
-	} else {
-		r.delivered[id] = true
 	}
 	c := call{At: r.clock.at(request.At), ID: id, Worker: request.Header.Get("Worker"), IdempotencyKey: request.IdempotencyKey(), Failed: failed}
 	r.calls, r.last[route], r.last[line] = append(r.calls, c), c, c
@@ -79,12 +76,6 @@ func (r *receiver) lastCall(routeOrLine string) call {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.last[routeOrLine]
-}
-
-func (r *receiver) deliveries() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return len(r.delivered)
 }
 
 // allCalls returns the calls in the order of their arrival.

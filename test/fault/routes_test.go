@@ -18,6 +18,8 @@ type route struct {
 	sharesLimit bool
 	// These are TOML: more keys of the route and of its limit, and a source other than in.ROUTE.*.
 	settings, limitSettings, source string
+	// hours end when the limits are raised.
+	hours []string
 
 	traffic []traffic
 	checks  []routeCheck
@@ -87,7 +89,36 @@ var routes = []route{{
 	limit:   limit{Algorithm: leakyBucket, Count: 8, Period: time.Second, PerKey: true},
 	traffic: []traffic{feed(40, 1, oneKey("stuck")), feed(40, 1, oneKey("healthy"))},
 	checks:  []routeCheck{allDelivered}, steadyKeys: []string{"stuck", "healthy"},
+}, {
+	name:     "later",
+	limit:    limit{Algorithm: leakyBucket, Count: 14, Period: time.Second},
+	settings: "not_before = '{header.Send-At}'",
+	traffic:  []traffic{delayed},
+	checks:   []routeCheck{allDelivered, neverEarly},
+}, {
+	// Each key gets a little more than it can send in its hours, so it is sending when they close.
+	name:     "hours",
+	limit:    limit{Algorithm: leakyBucket, Count: 9, Period: time.Second, PerKey: true},
+	settings: "key = '{subject.3}'\ntimezone = '{header.Zone}'",
+	hours:    evenMinutes(),
+	traffic:  []traffic{zoned},
+	checks:   []routeCheck{allDelivered, startedInOrder, inEvenMinutes},
+}, {
+	// Eight keys at a time get ten messages each, so some key's last message meets every fault.
+	name:     "collapsing",
+	limit:    limit{Algorithm: leakyBucket, Count: 8, Period: time.Second},
+	settings: "collapse = { key = '{subject.3}', wait = '300ms', longest = '1s' }",
+	traffic:  []traffic{feed(400, 5, func(n int) string { return strconv.Itoa(n/80*8 + n%8) })},
+	checks:   []routeCheck{lastIsSentLast},
 }}
+
+// evenMinutes returns hours that open and close every minute, which is as often as hours can.
+func evenMinutes() (spans []string) {
+	for minute := 0; minute < 24*60; minute += 2 {
+		spans = append(spans, fmt.Sprintf("%d:%02d-%[1]d:%02[3]d", minute/60, minute%60, minute%60+1))
+	}
+	return spans
+}
 
 // changingLimits are what the route "changing" moves between. Their periods lie on both sides of the
 // ten seconds above which a worker stores what it spends before it sends.
@@ -117,6 +148,11 @@ func (f workerFile) String() string {
 	fmt.Fprintf(&text, "[[shared_limit]]\nname = 'shared'\n%s", sharedLimit.toml(f.speedUp))
 	for _, r := range routes {
 		fmt.Fprintf(&text, "\n[[route]]\nname = %q\n%s\n", r.name, r.settings)
+		if r.hours != nil && f.speedUp == 1 {
+			fmt.Fprintf(&text, "hours = ['%s']\n", strings.Join(r.hours, "', '"))
+		} else if r.hours != nil {
+			text.WriteString("hours = ['00:00-24:00']\n")
+		}
 		fmt.Fprintf(&text, "source = { %s }\n", cmp.Or(r.source, "subjects = ['in."+r.name+".*']"))
 		fmt.Fprintf(&text, "sink = { type = 'http', url = '%s/{subject.2}/{subject.3}', headers.Worker = %q, concurrency = %d, timeout = '5s' }\n",
 			f.receiverURL, f.worker, concurrency)

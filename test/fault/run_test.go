@@ -167,17 +167,26 @@ func (r *run) awaitFlow() time.Duration {
 	return r.clock.now() - from
 }
 
-// drain raises the limits, waits for as long as that brings progress, and gathers the history.
+// drain raises the limits, waits until no message is missing or there is no more progress, and
+// gathers the history.
 func (r *run) drain() history {
-	h := history{Offered: r.publisher.offered, Faults: r.faults, Raised: r.clock.now(), Dead: map[int]string{}}
+	h := history{Start: r.clock.start, Offered: r.publisher.offered, Faults: r.faults, Raised: r.clock.now(), Dead: map[int]string{}}
 	natstest.Must(r.t, r.rewriteFiles(func(f *workerFile) { f.speedUp = 10_000 }))
-	// The counts can add up too soon, since a message may be both delivered and a dead letter, or
-	// delivered and forgotten by NATS. So the end also needs a time with no progress.
-	for settled, since := 0, time.Now(); time.Since(since) < natstest.Patience; time.Sleep(tick) {
-		published, dead := r.stored("IN"), r.stored("SHAPER_DEAD")
-		if now := dead + r.receiver.deliveries(); now > settled {
-			settled, since = now, time.Now()
-		} else if published > 0 && now >= published && time.Since(since) > 2*time.Second {
+	for _, m := range h.Offered {
+		time.Sleep(m.Due - r.clock.now())
+	}
+	readAll(r.t, r.js, "IN", func(id int, _ nats.Header) { h.Messages = append(h.Messages, h.Offered[id]) })
+	// gather reports whether anything has happened since it last ran.
+	gather := func() bool {
+		before := len(h.Calls) + len(h.Dead)
+		h.Calls = r.receiver.allCalls()
+		readAll(r.t, r.js, "SHAPER_DEAD", func(id int, header nats.Header) { h.Dead[id] = header.Get("Shaper-Reason") })
+		return len(h.Calls)+len(h.Dead) > before
+	}
+	for since := time.Now(); time.Since(since) < natstest.Patience; time.Sleep(time.Second) {
+		if gather() {
+			since = time.Now()
+		} else if !anyLost(h, routes) {
 			break
 		}
 	}
@@ -186,19 +195,8 @@ func (r *run) drain() history {
 			r.t.Error(err)
 		}
 	}
-	h.Calls = r.receiver.allCalls()
-	readAll(r.t, r.js, "IN", func(id int, _ nats.Header) { h.Messages = append(h.Messages, h.Offered[id]) })
-	readAll(r.t, r.js, "SHAPER_DEAD", func(id int, header nats.Header) { h.Dead[id] = header.Get("Shaper-Reason") })
+	gather()
 	return h
-}
-
-// stored returns the number of messages in a stream, or 0 if NATS does not answer.
-func (r *run) stored(name string) int {
-	stream, err := r.js.Stream(r.t.Context(), name)
-	if err != nil {
-		return 0
-	}
-	return int(stream.CachedInfo().State.Msgs)
 }
 
 func (r *run) report(h history, v verdict) {
@@ -216,14 +214,11 @@ func (r *run) report(h history, v verdict) {
 		len(h.Messages), len(h.Dead), len(h.Calls), underLimits, v.repeats, violations)
 	t.Logf("allowances: %v of the %v for a late call; %d calls at a thaw; %d calls that NATS forgot",
 		v.lateness.Round(time.Millisecond), *late, v.thawed, v.forgottenCalls)
-	t.Logf("coverage: %d deliveries could not have been repeated; lines had to flow during %d faults; %d rates were confirmed as set",
-		v.guarded, v.flowChecks, r.ratesSet)
+	t.Logf("coverage: %d deliveries could not have been repeated; lines had to flow during %d faults; %d rates were confirmed as set; %d messages were superseded",
+		v.guarded, v.flowChecks, r.ratesSet, v.superseded)
 	t.Logf("every route flowed again within %v of the start of each calm", r.slowestRecovery.Round(100*time.Millisecond))
 	if *keep != "" {
-		text, err := json.Marshal(struct {
-			Start time.Time
-			history
-		}{r.clock.start, h})
+		text, err := json.Marshal(h)
 		natstest.Must(t, err, os.WriteFile(filepath.Join(r.dir, "history.json"), text, 0o600))
 	}
 }

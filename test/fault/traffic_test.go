@@ -44,9 +44,13 @@ func (p *publisher) publishAll(ctx context.Context) {
 // offer records a new message, and returns its subject and body. The message counts as published
 // only if NATS stores it, so a failure to send it needs no handling.
 func (p *publisher) offer(route, key string) (subject string, body []byte) {
+	return p.offerMessage(message{Route: route, Key: key})
+}
+
+func (p *publisher) offerMessage(m message) (subject string, body []byte) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	m := message{ID: len(p.offered) + 1, Route: route, Key: key, OfferedAt: p.clock.now()}
+	m.ID, m.OfferedAt = len(p.offered)+1, p.clock.now()
 	p.offered[m.ID] = m
 	return "in." + m.line(), strconv.AppendInt(nil, int64(m.ID), 10)
 }
@@ -73,6 +77,30 @@ func trickle(key string) traffic {
 			subject, body := p.offer(route, key)
 			_, _ = p.js.Publish(attempt, subject, body)
 			cancel()
+		}
+	}
+}
+
+// delayed publishes two messages a tick that are due later, one by a time and one by a duration. The
+// delays grow with the run, so that a short run ends soon and a long one has messages that are parked.
+func delayed(ctx context.Context, p *publisher, route string) {
+	for n := 0; ctx.Err() == nil; n++ {
+		delay := min(p.clock.now()/4, 75*time.Second) * time.Duration(n*7%11) / 10
+		due := p.clock.now() + delay
+		for _, sendAt := range []string{p.clock.start.Add(due).Format(time.RFC3339Nano), delay.String()} {
+			subject, body := p.offerMessage(message{Route: route, Key: "all", Due: due})
+			_ = p.js.Conn().PublishMsg(&nats.Msg{Subject: subject, Data: body, Header: nats.Header{"Send-At": {sendAt}}})
+		}
+		time.Sleep(tick)
+	}
+}
+
+// zoned publishes a message a tick for each key of zones, with the name of its zone.
+func zoned(ctx context.Context, p *publisher, route string) {
+	for ; ctx.Err() == nil; time.Sleep(tick) {
+		for key, zone := range zones {
+			subject, body := p.offer(route, key)
+			_ = p.js.Conn().PublishMsg(&nats.Msg{Subject: subject, Data: body, Header: nats.Header{"Zone": {zone.name}}})
 		}
 	}
 }
