@@ -109,6 +109,9 @@ func (r *streamReader) resync(ctx context.Context) error {
 	if troubled && !timer.Sleep(ctx, settlePause) {
 		return ctx.Err()
 	}
+	if err := r.awaitLeaders(ctx); err != nil {
+		return fmt.Errorf("waiting for consumer %s of stream %s: %w", r.name, r.stream, err)
+	}
 
 	handle, info, err := r.attach(ctx, now)
 	if err != nil {

@@ -52,6 +52,11 @@ func (c *checker) anyFault(matches func(fault) bool) bool {
 // is not ordered. Delivery is at least once, so that is allowed if the call was in flight or just
 // finished when its worker or NATS failed. While the store is full no outcome can be written, so
 // "just finished" then reaches back to when it filled, and even a clean stop can repeat a call.
+//
+// When all of NATS goes back, the leases can have a leader seconds before a route's consumer has. The
+// route sends meanwhile, as it must after any restart, and only the consumer can tell it that NATS
+// went back. The route then cannot know which of its parked copies, dead letters and results are gone,
+// so it sends again whatever has no ack.
 func (c *checker) outcomeMayBeLost(call call) bool {
 	storedBy := max(call.At, call.HungUntil) + justFinished + c.late
 	storeWasFull := false
@@ -61,7 +66,7 @@ func (c *checker) outcomeMayBeLost(call call) bool {
 		}
 	}
 	return c.anyFault(func(f fault) bool {
-		end := f.To + recovery
+		end := max(f.To, f.Elected) + recovery
 		if f.Kind == kill && f.Target == call.Worker {
 			end = f.From + c.late // Later calls are those of a new process.
 		}

@@ -14,14 +14,14 @@ func neverEarly(c *checker, messages []message) {
 	}
 }
 
-// zones has the time zone of each key of a route with hours. One is an odd number of minutes from
-// UTC, so the two keys' even minutes take turns.
+// zones has the time zone of each key of a route with hours. They are an odd number of minutes
+// apart, so the two keys' even minutes take turns.
 var zones = map[string]struct {
 	name   string
 	offset time.Duration
 }{
-	"greenwich": {"UTC", 0},
-	"nepal":     {"Asia/Kathmandu", 5*time.Hour + 45*time.Minute},
+	"india": {"Asia/Kolkata", 5*time.Hour + 30*time.Minute},
+	"nepal": {"Asia/Kathmandu", 5*time.Hour + 45*time.Minute},
 }
 
 // inEvenMinutes requires that calls start only in the even minutes of their key's zone.

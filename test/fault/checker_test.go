@@ -71,7 +71,9 @@ func failure(target string, kind faultKind, from, to int) step {
 }
 
 func newLimit(route string, kind faultKind, l limit, from, to int) step {
-	return func(h *history) { h.Faults = append(h.Faults, fault{kind, route, ms(from), ms(to), l}) }
+	return func(h *history) {
+		h.Faults = append(h.Faults, fault{Kind: kind, Target: route, From: ms(from), To: ms(to), Limit: l})
+	}
 }
 
 func TestCheckerFindsMadeUpViolations(t *testing.T) {
@@ -95,6 +97,9 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 	unsent := func(index int) step { return func(h *history) { h.Calls = slices.Delete(h.Calls, index, index+1) } }
 	notStored := func(h *history) { h.Messages = nil }
 	rewound := failure("servers", rewindAll, 10_000, 13_000)
+	repeatAfterRewind := func(elected int) step {
+		return all(repeatAround("servers", rewindAll, 0, 3000), func(h *history) { h.Faults[0].Elected = ms(elected) })
+	}
 	fiveASecond := limit{Algorithm: slidingWindow, Count: 5, Period: time.Second}
 	briefRate := newLimit("window", setRate, fiveASecond, 1000, 4000)
 	lowered := newLimit("leaky", changeLimit, burstOf3, 1000, 1000)
@@ -163,16 +168,18 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 		{"a message gone at one server's rewind", "invented", all(sent("a", 11_000), notStored, failure("server1", rewind, 10_000, 13_000))},
 		{"spending that NATS forgot", "", all(sent("window", 11_000, 20_000, 20_001), rewound)},
 		{"spending from before a rewind", "over", all(sent("window", 5000, 20_000, 20_001), rewound)},
+		{"sent before a consumer could tell of a rewind", "", repeatAfterRewind(7100)},
+		{"sent long after a consumer could tell", "repeat", repeatAfterRewind(6900)},
 		{"skipped after a rewind", "lost", all(sent("a", 20_000), func(h *history) { h.Calls = nil }, rewound)},
 
 		{"sent when due", "", all(sent("later", 1000), dueAt(1000))},
 		{"sent before it is due", "early", all(sent("later", 999), dueAt(1000))},
-		{"within the hours", "", all(inZone("greenwich", 0, 60_010, 120_000), inZone("nepal", 60_000))},
-		{"after the hours", "hours", inZone("greenwich", 60_030)},
-		{"before the hours", "hours", inZone("greenwich", 119_999)},
+		{"within the hours", "", all(inZone("india", 0, 60_010, 120_000), inZone("nepal", 60_000))},
+		{"after the hours", "hours", inZone("india", 60_030)},
+		{"before the hours", "hours", inZone("india", 119_999)},
 		{"in another zone's hours", "hours", inZone("nepal", 30_000)},
-		{"frozen as the hours closed", "", all(inZone("greenwich", 65_000), failure("worker1", freeze, 59_000, 65_000))},
-		{"frozen after the hours closed", "hours", all(inZone("greenwich", 65_000), failure("worker1", freeze, 61_000, 65_000))},
+		{"frozen as the hours closed", "", all(inZone("india", 65_000), failure("worker1", freeze, 59_000, 65_000))},
+		{"frozen after the hours closed", "hours", all(inZone("india", 65_000), failure("worker1", freeze, 61_000, 65_000))},
 		{"superseded", "", all(sent("collapsing", 0, 100), unsent(0))},
 		{"a key's last message is dropped", "lost", all(sent("collapsing", 0, 100), unsent(1))},
 		{"an older message comes last", "stale", all(sent("collapsing", 100, 0), failure("worker1", kill, 50, 60))},

@@ -4,6 +4,7 @@ package fault
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 	"os/exec"
@@ -139,6 +140,29 @@ func (r *run) rewind(f fault, by time.Duration, servers ...*server) {
 			return errors.Join(os.RemoveAll(s.storeDir), os.Rename(s.storeDir+".copy", s.storeDir), s.start())
 		})
 	})
+}
+
+// rewindAll rewinds every server, and notes when the last consumer has a leader again.
+func (r *run) rewindAll(by time.Duration) {
+	r.rewind(fault{Kind: rewindAll, Target: "servers"}, by, r.cluster.servers...)
+	err := retry(func() error {
+		ctx, cancel := context.WithTimeout(r.t.Context(), 500*time.Millisecond)
+		defer cancel()
+		stream, err := r.js.Stream(ctx, "IN")
+		if err != nil {
+			return err
+		}
+		consumers := stream.ConsumerNames(ctx)
+		for name := range consumers.Name() {
+			_, failed := stream.Consumer(ctx, name)
+			err = errors.Join(err, failed)
+		}
+		return errors.Join(err, consumers.Err())
+	})
+	if err != nil {
+		r.t.Errorf("the consumers do not answer after NATS went back: %v", err)
+	}
+	r.faults[len(r.faults)-1].Elected = r.clock.now() // This fault comes alone.
 }
 
 // setRate gives the route "quota" another rate for a time. The command fails while a worker or NATS

@@ -49,6 +49,8 @@ type fault struct {
 	From, To time.Duration
 	// Limit is the new limit, for setRate and changeLimit.
 	Limit limit `json:",omitzero"`
+	// Elected is when every consumer answered again, for rewindAll.
+	Elected time.Duration `json:",omitzero"`
 }
 
 func (f fault) String() string {

@@ -112,10 +112,12 @@ var routes = []route{{
 	checks:   []routeCheck{lastIsSentLast},
 }}
 
-// evenMinutes returns hours that open and close every minute, which is as often as hours can.
+// evenMinutes returns hours that open or close every minute, which is as often as hours can. A route's
+// 64 spans last for 110 minutes in both zones.
 func evenMinutes() (spans []string) {
-	for minute := 0; minute < 24*60; minute += 2 {
-		spans = append(spans, fmt.Sprintf("%d:%02d-%[1]d:%02[3]d", minute/60, minute%60, minute%60+1))
+	opens := time.Now().UTC().Add(zones["india"].offset).Truncate(2 * time.Minute)
+	for ; len(spans) < 64; opens = opens.Add(2 * time.Minute) {
+		spans = append(spans, opens.Format("15:04-")+opens.Add(time.Minute).Format("15:04"))
 	}
 	return spans
 }

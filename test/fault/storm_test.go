@@ -98,7 +98,7 @@ func (r *run) causeAlone(kind faultKind, random *rand.Rand) {
 	case fillStore:
 		r.fillStore(8 * time.Second)
 	default:
-		r.rewind(fault{Kind: rewindAll, Target: "servers"}, 3*time.Second, r.cluster.servers...)
+		r.rewindAll(3 * time.Second)
 	}
 	r.awaitHealthy()
 }
