@@ -90,7 +90,7 @@ func (l *line) awaitBatch(now Instant) hold {
 	r, first := l.route, l.front.first
 	switch full := first.arrived + Instant(r.policy.BatchWait); {
 	case first.batch() != nil || first.outOfTurn:
-	case l.split() && r.parked.weight >= room && !l.loading:
+	case l.split() && r.parked.weight >= r.parked.room() && !l.loading:
 		// Lines that each wait for the rest of a batch could fill all the read-back memory.
 	case l.split():
 		r.parked.wantLoad(l, now)

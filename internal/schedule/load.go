@@ -7,9 +7,12 @@ import (
 	"github.com/shaper/shaper/internal/stored"
 )
 
-// room is the weight of parked messages that a route keeps in memory: at most about as many KiB. Past
-// half of it, lines that have to wait give theirs up.
-const room = 24 << 10
+// The weight of parked messages that a route keeps in memory, which is at most about as many KiB, is
+// mostRoom while one or two routes park. More routes share twice that, down to leastRoom each.
+const (
+	mostRoom  = 24 << 10
+	leastRoom = 256
+)
 
 // urgent ranks a load that is made even with no room left.
 const urgent = math.MinInt64
@@ -30,14 +33,20 @@ type loadPart struct {
 	count int
 }
 
-func (x *parkIndex) crowded() bool { return x.weight > room/2 }
+func (x *parkIndex) room() int {
+	return max(2*mostRoom/max(x.route.s.parkingRoutes, 2), leastRoom)
+}
+
+// crowded reports whether lines that have to wait should give up their parked messages.
+func (x *parkIndex) crowded() bool { return x.weight > x.room()/2 }
 
 // quantum is the weight of its parked messages that one line keeps in memory. It shrinks as lines grow
-// in number, so that they still take turns, and as more routes park, so that the worker's memory does
-// not grow with its routes.
-func (x *parkIndex) quantum() int {
-	share := room / min(max(2*x.route.s.parkingRoutes, 4), 128)
-	return max(min(share/max(x.lines, 1), 1024), 1)
+// in number, so that they still take turns.
+func (x *parkIndex) quantum() int { return max(min(x.room()/4/max(x.lines, 1), 1024), 1) }
+
+// toKeep returns how many messages like it a line keeps in memory.
+func (x *parkIndex) toKeep(it *Item) int {
+	return max(x.quantum()/it.weight(), x.route.policy.BatchSize)
 }
 
 // wantLoad queues a line to have its next parked messages read back.
@@ -55,7 +64,7 @@ func (x *parkIndex) wantLoad(l *line, now Instant) {
 
 // hasRoomForWaits reports whether messages whose time is near may be read back. They have more room than
 // lines do, since they go ahead of a line's backlog.
-func (x *parkIndex) hasRoomForWaits() bool { return x.weight < 2*room && x.transit < room/2 }
+func (x *parkIndex) hasRoomForWaits() bool { return x.weight < 2*x.room() && x.transit < x.room()/2 }
 
 // loadNewest has a line's last parked message read back, to be sent out of turn.
 func (x *parkIndex) loadNewest(l *line) {
@@ -105,24 +114,24 @@ func (x *parkIndex) nextLoad() *Load {
 
 // mayLoadLine reports whether there is room for the first line that waits to be read back.
 func (x *parkIndex) mayLoadLine() bool {
-	if x.loads.len() == 0 || x.transit >= room/4 {
+	if x.loads.len() == 0 || x.transit >= x.room()/4 {
 		return false
 	}
 	first, turns := x.loads.first().rank, &x.route.gate.waiting
-	if x.weight >= 2*room {
+	if x.weight >= 2*x.room() {
 		return first.major == urgent && turns.len() == 0
 	}
 	// With no room left, only a line that would go ahead of all that wait for their turn is read.
-	return x.weight < room || turns.len() == 0 || first.major < turns.first().rank.major
+	return x.weight < x.room() || turns.len() == 0 || first.major < turns.first().rank.major
 }
 
 // addLine takes about a quantum from the start of a line's parked messages, or as many as a batch lacks
 // if that is more, and returns their weight.
 func (load *Load) addLine(l *line, quantum, lacks int) (weight int) {
-	count, p := 0, &l.parked
-	for len(p.runs) > 0 && (weight < quantum || count < lacks && weight < room/2) {
+	count, p, x := 0, &l.parked, &l.route.parked
+	for len(p.runs) > 0 && (weight < quantum || count < lacks && weight < x.room()/2) {
 		first := p.runs[0]
-		n := min(first.len(), max((quantum-weight)/first.weight(), min(lacks-count, (room/2-weight)/first.weight()), 1))
+		n := min(first.len(), max((quantum-weight)/first.weight(), min(lacks-count, (x.room()/2-weight)/first.weight()), 1))
 		for i := range n {
 			load.Refs = append(load.Refs, first.first()+stored.Ref(i))
 		}

@@ -188,7 +188,7 @@ func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
 		if x.crowded() || l.wakesAt() > now+Instant(time.Minute) {
 			x.shed(l, 0)
 		} else {
-			x.shed(l, max(x.quantum(), r.policy.BatchSize))
+			x.shed(l, x.toKeep(it))
 		}
 		l.watchExpiry(now)
 	}

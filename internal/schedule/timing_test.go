@@ -76,7 +76,7 @@ func TestAFloodThatFallsDueAtOnceHoldsUpNoOtherKey(t *testing.T) {
 	r.publish("other", 1, "At", "61s")
 	r.run(62 * time.Second)
 	wantAll(t, "the other key", r.times("other"), []time.Duration{61 * time.Second})
-	wantBetween(t, "weight in memory", r.route.parked.weight, 0, room/2)
+	wantBetween(t, "weight in memory", r.route.parked.weight, 0, mostRoom/2)
 }
 
 func TestAPurgeReachesScheduledMessages(t *testing.T) {

@@ -240,7 +240,7 @@ func (l *line) depart(size int, started receiver.Call, estimates []estimate, now
 	l.resized()
 	l.unsettled += int32(size)
 	r.s.work.Calls = append(r.s.work.Calls, call)
-	if l.split() && int(l.front.len) <= max(r.parked.quantum()/2, r.policy.BatchSize-1) {
+	if l.split() && int(l.front.len) <= max(r.parked.toKeep(last)/2, r.policy.BatchSize-1) {
 		r.parked.wantLoad(l, now)
 	}
 	if l.front.first != nil {

@@ -314,7 +314,7 @@ func (w *waitList) letIn(t *wait, now Instant) {
 	it.arrived = now
 	l.enter(it, now)
 	// Very many may be due at once. Those that their line cannot send soon go back to being only parked.
-	if keep := max(r.parked.quantum(), r.policy.BatchSize); it.Ref != 0 && (l.split() || l.inMemory() > 2*keep) {
+	if keep := r.parked.toKeep(it); it.Ref != 0 && (l.split() || l.inMemory() > 2*keep) {
 		r.parked.shed(l, keep)
 	}
 	r.markDirty()

@@ -109,7 +109,7 @@ func TestReports(t *testing.T) {
 		{name: "shared limit", file: shared + route("a", "priority = 1\nshared_limits = ['s']") + route("b", "shared_limits = ['s']"), flows: "11",
 			want: "11 map[] map[] 500ms 1s 10 1s; 11 map[] map[] 1.6s 2.1s 11 2.1s"},
 		{name: "core max_bytes", file: route("r", "source = { type = 'core', subjects = ['r'], max_bytes = '1MiB' }"), flows: "10000",
-			want: "8192 map[overflow:1808] map[] 0s 0s 0 0s"},
+			want: "2319 map[overflow:7681] map[] 0s 0s 0 0s"}, // Each of these takes 452 bytes.
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()

@@ -27,7 +27,8 @@ const (
 	// answers hold messages, within what it buffers for one client.
 	writeWindow = 1024
 	apiWindow   = 256
-	getWindow   = 32
+	// GetWindow is the one for requests whose answers hold messages.
+	GetWindow   = 32
 	windowBytes = 8 << 20
 )
 

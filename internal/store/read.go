@@ -81,7 +81,7 @@ func (s Stream) Get(ctx context.Context, sequences []uint64, visit func(int, *St
 		requests[i] = s.request("DIRECT.GET", query{Sequence: sequence})
 	}
 	found := make([]bool, len(sequences))
-	errs := s.exchange(ctx, requests, getWindow, func(i int, answer *nats.Msg) error {
+	errs := s.exchange(ctx, requests, GetWindow, func(i int, answer *nats.Msg) error {
 		m := fromDirect(answer)
 		found[i] = m != nil
 		if m == nil {
@@ -166,7 +166,7 @@ func (s Stream) Confirm(ctx context.Context, batch []*Stored) ([]*Stored, error)
 		}
 	}
 	var r response
-	errs := s.exchangeWithRetry(ctx, requests, getWindow, func(_ int, answer *nats.Msg) error {
+	errs := s.exchangeWithRetry(ctx, requests, GetWindow, func(_ int, answer *nats.Msg) error {
 		// A long answer is the message itself, and decoding it would take most of the time.
 		if len(answer.Data) > 1024 {
 			return nil

@@ -70,6 +70,11 @@ func (s *Store) fetch(ctx context.Context, routeID string, places []place, visit
 			sequences[i] = p.parts[0]
 		}
 	}
+	inFlight := int64(min(len(places), store.GetWindow))
+	if err := s.reading.Acquire(ctx, inFlight); err != nil {
+		return err
+	}
+	defer s.reading.Release(inFlight)
 	own := []string{s.bodySubject(routeID), s.subject(routeID, held), s.subject(routeID, replay), s.subject(routeID, shrunk)}
 	var msgs []message.Message
 	return s.stream.Get(ctx, sequences, func(at int, m *store.Stored) (err error) {

@@ -17,6 +17,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/shaper/shaper/internal/store"
 )
 
@@ -27,6 +29,9 @@ const (
 	shrunk = "shrunk"
 )
 
+// mostRead is about the most bytes that a store has asked for at once.
+const mostRead = 16 << 20
+
 // Store holds the parked messages of a namespace.
 type Store struct {
 	stream store.Stream
@@ -36,6 +41,9 @@ type Store struct {
 	// skipping is held while lost sequences are being spent.
 	skipping sync.Mutex
 
+	// reading bounds the records that all routes together have asked for, so that NATS never has so much
+	// to send that it cuts the worker off as a slow consumer.
+	reading *semaphore.Weighted
 	// moving is held to read, and held alone to change the place of a record.
 	moving sync.RWMutex
 
@@ -59,7 +67,7 @@ func Look(space store.Space) *Store {
 	stream := space.ParkedStream()
 	return &Store{
 		stream: stream, fences: space.StateStream(), quota: quota{gauge: store.Gauge{Stream: stream, Percent: parkUpTo}},
-		places: map[uint64]place{}, replays: map[uint64]bool{}, terms: map[string]int64{},
+		reading: semaphore.NewWeighted(mostRead / recordBytes), places: map[uint64]place{}, replays: map[uint64]bool{}, terms: map[string]int64{},
 	}
 }
 
