@@ -150,6 +150,10 @@ func (r *runner) endCallLocked(c *Call, now schedule.Instant) {
 
 // connectLocked starts to wait for a connection on behalf of a line.
 func (r *runner) connectLocked(c schedule.Connect) {
+	if r.callers != nil {
+		r.callers.connectLocked(c)
+		return
+	}
 	sink := r.sink
 	sink.users++
 	var answer *Answer

@@ -81,6 +81,10 @@ func (r *runner) awaitInheritedLocked(c *Call) {
 	for it := c.call.First; it != nil; it = it.Next() {
 		it.Inherited = 0
 	}
+	if r.callers != nil {
+		r.callers.turns[c.Messages[0]].call = c // The caller's worker will report the answer.
+		return
+	}
 	done := func(a Answer) {
 		c.Answer = a
 		r.engine.answered(c)

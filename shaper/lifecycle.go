@@ -102,6 +102,7 @@ func (r *runner) start(unsettled []*Message) error {
 // serve reads the source until the runner is asked to stop or fails, and then stops it.
 func (r *runner) serve() (fault error) {
 	w := r.worker
+	r.callers.open()
 	r.loops.Go(r.readSource)
 	r.loops.Go(r.followInheritance)
 	select {
@@ -149,6 +150,8 @@ func (r *runner) stop() {
 
 	// 1. Start no more calls, and take in no more messages.
 	switch {
+	case r.callers != nil && r.stopReason == stopForGood:
+		r.callers.lobby.close()
 	case r.volatile && r.stopReason == stopToMove:
 		timer.Sleep(r.calls, subscribeGrace)
 	case r.volatile && r.stopReason == stopForGood && r.stores.parking == nil:
@@ -173,7 +176,9 @@ func (r *runner) stop() {
 		r.releaseCoreMessages() // The process may be killed before a hanging call ends.
 		e.await(r.calls, func(now schedule.Instant) bool { return noCalls(now) || r.successorWaits.Load() })
 	}
-	if !r.handOverCalls() {
+	if r.callers != nil {
+		r.callers.close()
+	} else if !r.handOverCalls() {
 		e.await(context.Background(), noCalls)
 	}
 

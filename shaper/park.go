@@ -123,7 +123,7 @@ func (p *parker) deleteLocked(del *schedule.Delete) {
 func (p *parker) findReplays() {
 	r := p.runner
 	r.engine.do(func(schedule.Instant) {
-		if !r.attached || r.stopping || p.scanning {
+		if !r.attached || r.stopping || p.scanning || r.callers != nil {
 			return
 		}
 		p.scanning = true

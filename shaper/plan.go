@@ -28,6 +28,7 @@ type plan struct {
 	classifier   *schedule.Classifier
 	hours        timing.Hours
 	results      *template.Template // nil if there are none
+	callers      CallerSource       // nil for any other source
 	// leases names what a worker must hold to run the route: itself, and then its shared limits.
 	leases []string
 }
@@ -88,6 +89,9 @@ func newPlan(r Route) (*plan, error) {
 	r = p.Route
 	for _, l := range r.Limits {
 		p.limitIDs = p.limitIDs.Append(l.Name, l.Key, l.Config)
+	}
+	if err := p.checkCallers(); err != nil {
+		return nil, err
 	}
 	limits := p.limits(nil, time.Time{})
 	for i, l := range r.Limits {
@@ -229,7 +233,7 @@ func (l Limit) with(rates []control.Rate) budget.Limit {
 func (p *plan) policy(orders map[string]control.Orders, now time.Time) schedule.Policy {
 	own := orders[p.leases[0]]
 	policy := schedule.Policy{
-		Limits: p.limits(orders, now), MaxWait: p.MaxWait, DropExpired: p.DropExpired,
+		Limits: p.limits(orders, now), MaxWait: p.MaxWait, DropExpired: p.DropExpired, Callers: p.callers != nil,
 		Policy: receiver.Policy{Attempts: p.Retry.Attempts, Backoff: p.Retry.Backoff, MaxBackoff: p.Retry.MaxBackoff},
 		Hours:  p.hours, CollapseWait: p.Collapse.Wait, CollapseLongest: cmp.Or(p.Collapse.Longest, 10*p.Collapse.Wait),
 		MemoryLimit: p.Source.MemoryLimit(), Paused: own.Paused,

@@ -34,7 +34,7 @@ func (p *parker) restore(source Source) (held []Message, err error) {
 			return nil, err
 		}
 	}
-	if r.stores.parking == nil {
+	if r.stores.parking == nil || r.callers != nil { // What an earlier source left parked stays there.
 		return held, nil
 	}
 	parked, newest, err := p.scan(ctx, held)

@@ -36,6 +36,7 @@ type runner struct {
 	origin     message.Origin
 	volatile   bool // the source stores nothing, as a core source does
 	reader     Reader
+	callers    *callerQueue // nil unless the source is a CallerSource
 	route      *schedule.Route
 	writers    []*stateWriter // the route's own, and then those of its shared limits
 
@@ -108,6 +109,9 @@ func newRunner(w *Worker, m *managedRoute, p *plan) *runner {
 		core: cmp.Or(m.core, &coreBacklog{}), latestPlan: p, plan: p, totals: &m.totals,
 	}
 	r.core.plan, r.reader = p, r.core.reader
+	if p.callers != nil {
+		r.callers, r.reader = newCallerQueue(r, w.listeners.lobbies[p.ID]), &noMessages{}
+	}
 	r.orders.runner, r.parker.runner, r.settler.runner, r.monitor.runner = r, r, r, r
 	r.monitor.trend = &m.trend
 	r.running, r.stopRunning = context.WithCancel(context.Background())
@@ -145,6 +149,7 @@ func (r *runner) openSink(p *plan) (*openSink, error) {
 	if err != nil {
 		return nil, err
 	}
+	r.callers.takeOver(sink)
 	r.openSinks.Add(1)
 	sink.closed = r.openSinks.Done
 	r.latestSink.Store(sink)

@@ -47,6 +47,9 @@ func (s *settler) waitingLocked() int { return len(s.letters.waiting) + len(s.re
 // addLocked takes a message that the scheduler has ended.
 func (s *settler) addLocked(it *schedule.Item) {
 	r := s.runner
+	if r.callers != nil {
+		r.callers.endedLocked(it)
+	}
 	switch d := it.Disposition; {
 	case d == nil || d.Drop:
 		s.afterLetterLocked(it)
@@ -178,7 +181,9 @@ func (s *settler) logLocked(d *schedule.Disposition) {
 	}
 	s.lastLogged = d
 	what := "dead-lettering messages"
-	if d.Drop {
+	if s.runner.callers != nil {
+		what = "callers are going without an answer from the API"
+	} else if d.Drop {
 		what = "dropping messages"
 	}
 	s.runner.monitor.warnRarelyLocked(string(d.Reason), what, zap.String("reason", string(d.Reason)), zap.String("detail", d.Detail))

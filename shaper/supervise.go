@@ -67,6 +67,7 @@ func (w *Worker) supervise(ctx context.Context) error {
 		if (ctx.Err() != nil || fatal != nil) && !w.stopping {
 			w.stopping, stop = true, nil
 			w.backend.leases.Leave()
+			w.listeners.stopLocked(w.config.ShutdownTimeout)
 			defer time.AfterFunc(w.config.ShutdownTimeout, abortCalls).Stop()
 			defer time.AfterFunc(w.config.ShutdownTimeout+closeTimeout, abortWrites).Stop()
 		}

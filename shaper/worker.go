@@ -51,16 +51,17 @@ type Worker struct {
 
 	// mu guards the rest. Methods that end in Locked need it.
 	// It may be held while the engine's mutex is taken, and never the other way round.
-	mu       sync.Mutex
-	config   Config
-	plans    []*plan
-	orders   map[string]control.Orders
-	problem  error // why setting up has not finished
-	backend  *backend
-	engine   *engine
-	routes   map[string]*managedRoute // by route ID
-	shared   map[string]*sharedLimit
-	stopping bool
+	mu        sync.Mutex
+	config    Config
+	plans     []*plan
+	orders    map[string]control.Orders
+	problem   error // why setting up has not finished
+	backend   *backend
+	engine    *engine
+	routes    map[string]*managedRoute // by route ID
+	shared    map[string]*sharedLimit
+	listeners *listeners
+	stopping  bool
 	// liveRunners also counts the runners that have let go of their routes, and still have calls in flight.
 	liveRunners int
 	// lostAtStop counts the core messages that could not be stored since the worker began to stop.
@@ -93,6 +94,7 @@ func NewWorker(nc *nats.Conn, cfg Config) (*Worker, error) {
 		nc: nc, name: fmt.Sprintf("%s-%d-%s", host, os.Getpid(), strings.ToLower(rand.Text()[:4])),
 		log: log, config: cfg, plans: plans, problem: errors.New("the worker is starting"),
 		changed: make(chan struct{}, 1), routes: map[string]*managedRoute{}, shared: map[string]*sharedLimit{},
+		listeners: newListeners(),
 	}, nil
 }
 
@@ -136,6 +138,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	ended := make(chan error, 2)
 	go func() {
 		err := w.supervise(ctx)
+		w.listeners.wait()
 		end()
 		helpers.Wait()
 		ended <- err
@@ -174,6 +177,10 @@ func (w *Worker) start(ctx, life context.Context) (*backend, error) {
 		}
 		timer.Sleep(ctx, 250*time.Millisecond)
 	}
+	listening, err := w.openListeners(b, w.plans)
+	if err != nil {
+		return nil, errors.Join(err, b.leases.Close(ctx))
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.backend, w.problem, w.engine = b, nil, newEngine(b.clock, timer.New(), func() bool {
@@ -183,6 +190,7 @@ func (w *Worker) start(ctx, life context.Context) (*backend, error) {
 		b.history = history.NewWriter(b.space, history.Limits(w.config.History), &w.engine.mu, w.log)
 		w.engine.history = b.history.Recorder()
 	}
+	w.listenLocked(listening)
 	b.leases.Want(units(w.plans))
 	return b, nil
 }
@@ -233,10 +241,19 @@ func (w *Worker) Reload(ctx context.Context, cfg Config) error {
 		b.history.SetLimits(history.Limits(cfg.History))
 		w.warnOfRemoved(ctx, b, plans)
 	}
+	listening, err := w.openListeners(b, plans)
+	if err != nil {
+		return err
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.stopping {
+		listening.discard()
+		return errors.New("the worker is stopping")
+	}
 	w.config.DeadLetterMaxAge, w.config.DeadLetterMaxBytes = cfg.DeadLetterMaxAge, cfg.DeadLetterMaxBytes
 	w.config.ShutdownTimeout, w.plans = cfg.ShutdownTimeout, plans
+	w.listenLocked(listening)
 	b.leases.Want(units(plans))
 	signal(w.changed)
 	return nil
@@ -323,7 +340,7 @@ func (w *Worker) Status() stats.Worker {
 	}
 	for i, p := range w.plans {
 		s := &status.Routes[i]
-		*s = stats.Route{Name: p.Name, ID: p.ID, State: stats.StateStandby}
+		*s = stats.Route{Name: p.Name, ID: p.ID, State: stats.StateStandby, Callers: w.listeners.lobbies[p.ID].report()}
 		m := w.routes[p.ID]
 		if m == nil {
 			continue

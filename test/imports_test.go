@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"internal/budget", "internal/receiver"},
 	{"internal/checkpoint", "internal/lookup"},
 	{"internal/schedule"},
-	{"internal/store", "internal/handover"},
+	{"internal/store", "internal/handover", "internal/relay"},
 	{"shaper"},
 	{"sources", "sinks"},
 	{"internal/config"},

@@ -49,6 +49,7 @@ func (d *decoder) routes(doc *document, file *File) []shaper.Route {
 		d.checkAsWorker(t, route)
 		routes = append(routes, route)
 	}
+	d.checkCallers(doc)
 	return routes
 }
 
@@ -172,6 +173,9 @@ func (d *decoder) retry(t *retryTable) shaper.Retry {
 }
 
 func (d *decoder) source(t *sourceTable, embedded bool) shaper.Source {
+	if t.Type.v == "http" {
+		return sources.HTTP{Listen: t.Listen.v, Token: t.Token.v, MaxBytes: t.MaxBytes.bytes}
+	}
 	if t.usable() && len(t.Subjects.items) == 0 && t.Subjects.state != bad && !t.Stream.written() {
 		d.lacks(t, "subjects", `[route.source] needs subjects, such as ["jobs.>"]%s`, when(t.Type.v != "core", ", or a stream"))
 	}

@@ -59,6 +59,9 @@ func summarise(doc *document) []Summary {
 				shared[l] = described
 			}
 		}
+		if t.takesCallers() {
+			t.describeCallers(&s)
+		}
 		summaries = append(summaries, s)
 	}
 	return summaries

@@ -80,7 +80,7 @@ type routeTable struct {
 	Key          templateValue    `toml:"key" doc:"Messages with the same value wait in one line. The default is the limits' keys together, unless ordered."`
 	Ordered      boolean          `toml:"ordered" default:"false" doc:"Keeps one message of a line in flight, until it is settled."`
 	Priority     numberOrTemplate `toml:"priority" doc:"A number or a template. Where lines compete for a limit, the higher goes first. The default is 0."`
-	MaxWait      duration         `toml:"max_wait" doc:"The age, from publication, past which a message expires. By default none does."`
+	MaxWait      duration         `toml:"max_wait" doc:"The age, from publication, past which a message expires. By default none does, and a caller waits 30s."`
 	Expired      enum             `toml:"expired" words:"dead_letter drop" default:"dead_letter" doc:"What becomes of a message older than max_wait."`
 	NotBefore    templateValue    `toml:"not_before" doc:"A template of when a message joins its line: a time with a zone, a Unix time, or a duration after publication."`
 	Hours        list[text]       `toml:"hours" most:"64" doc:"When calls may start, such as mon-fri 08:00-21:00. With no days, a span is for every day."`
@@ -105,13 +105,15 @@ type lookupTable struct {
 
 type sourceTable struct {
 	position
-	Type     enum       `toml:"type" is:"selector" words:"jetstream core" default:"jetstream" doc:"A stream keeps messages until they are settled. Core messages wait in memory."`
-	Subjects list[text] `toml:"subjects" most:"256" form:"filter" doc:"The subjects to take. With a stream, leaving them out takes all of it."`
+	Type     enum       `toml:"type" is:"selector" words:"jetstream core http" default:"jetstream" doc:"A stream keeps messages until they are settled. Core messages wait in memory. HTTP callers wait for the answer."`
+	Subjects list[text] `toml:"subjects" for:"jetstream core" most:"256" form:"filter" doc:"The subjects to take. With a stream, leaving them out takes all of it."`
 	Stream   text       `toml:"stream" for:"jetstream" form:"token" doc:"The stream, which is created if it is missing. By default it is found by subject."`
 	Consumer text       `toml:"consumer" for:"jetstream" form:"token" doc:"An existing pull consumer to bind to. By default the route has its own."`
 	Deliver  enum       `toml:"deliver" for:"jetstream" words:"all new" doc:"Where a new route starts. The default is all, unless that could send history again."`
 	AckWait  duration   `toml:"ack_wait" for:"jetstream" default:"30s" doc:"How long the server waits for a sign of life before it sends a message again."`
-	MaxBytes size       `toml:"max_bytes" for:"core" default:"256MiB" doc:"The most that waits in memory. Past it, the longest line's newest message is dropped."`
+	MaxBytes size       `toml:"max_bytes" for:"core http" default:"256MiB" doc:"The most that waits in memory. Past it, the longest line's newest message is dropped, or a caller gets 503."`
+	Listen   address    `toml:"listen" for:"http" is:"required" doc:"The host and port at which every worker takes callers. Beyond loopback it needs a token."`
+	Token    text       `toml:"token" for:"http" is:"secret credential" doc:"What callers must send as Shaper-Token."`
 }
 
 type limitTable struct {

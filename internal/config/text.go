@@ -188,7 +188,7 @@ func (a *address) read(d *decoder, n *node, k keySpec) error {
 	}
 	host, port, err := net.SplitHostPort(a.v)
 	if _, notPort := strconv.ParseUint(port, 10, 16); cmp.Or(err, notPort) != nil || strings.ContainsAny(host, " /") {
-		return fmt.Errorf("%.80q is not a host and port such as %q", a.v, k.fallback)
+		return fmt.Errorf("%.80q is not a host and port such as %q", a.v, cmp.Or(k.fallback, "127.0.0.1:8481"))
 	}
 	return nil
 }

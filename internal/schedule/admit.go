@@ -110,6 +110,9 @@ func (r *Route) judge(it *Item, now Instant) *Disposition {
 			}
 		}
 	}
+	if r.policy.Callers {
+		return r.judgeCaller(it, now)
+	}
 	return nil
 }
 

@@ -16,8 +16,10 @@ func (c *Call) Done(a *message.Answer, now Instant) {
 	r := l.route
 	c.correct(a.Costs, now)
 	items, partial := c.split(a)
-	switch a.Outcome {
-	case message.Delivered, message.Dropped, message.Rejected, message.Unusable:
+	switch o := a.Outcome; {
+	case r.policy.Callers && o != message.Unsent:
+		l.concludeCaller(c.receiver, items[0], a, now)
+	case o == message.Delivered, o == message.Dropped, o == message.Rejected, o == message.Unusable:
 		l.keepPause(r.receiver.Answered(&l.receiver, c.receiver, a, nil, false, now))
 		r.failedProbes = 0
 		l.conclude(items, a)

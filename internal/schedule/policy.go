@@ -28,6 +28,8 @@ type Policy struct {
 
 	MaxWait     time.Duration
 	DropExpired bool
+	// Callers says that each message is a request that waits for its answer. See caller.go.
+	Callers bool
 
 	Hours timing.Hours
 	// The newest message of a collapse key leaves once the key has been quiet for CollapseWait, or its

@@ -28,12 +28,14 @@ const (
 	wholeBody
 	messageID
 	lookupField
+	method
+	requestPath
 )
 
 // kinds holds the first word of each kind's placeholders, and forms an example of what follows it.
 var (
-	kinds = []string{"subject", "header", "json", "size", "key", "body", "id", "lookup"}
-	forms = []string{"{subject}, {subject.2} or {subject.2+}, with tokens counted from 1", "{header.Name}", "{json.path.to.field}", "{size}", "{key}", "{body}", "{id} or {id.short}", "{lookup.path.to.field}"}
+	kinds = []string{"subject", "header", "json", "size", "key", "body", "id", "lookup", "method", "path"}
+	forms = []string{"{subject}, {subject.2} or {subject.2+}, with tokens counted from 1", "{header.Name}", "{json.path.to.field}", "{size}", "{key}", "{body}", "{id} or {id.short}", "{lookup.path.to.field}", "{method}", "{path}, {path.2} or {path.2+}, with segments counted from 1"}
 )
 
 // field is a parsed placeholder.
@@ -77,7 +79,7 @@ func cutField(text string) (f *field, rest string, err error) {
 	var ok bool
 	f.kind = kind(index)
 	switch f.kind {
-	case subject:
+	case subject, requestPath:
 		f.onward, ok = true, true
 		if dotted {
 			path, f.onward = strings.CutSuffix(path, "+")
@@ -142,6 +144,8 @@ func (f *field) read(m *reading, raw bool) (string, error) {
 	switch f.kind {
 	case subject:
 		return f.tokens(m.Subject)
+	case method, requestPath:
+		return f.readRequest(m.Subject)
 	case header:
 		if value, ok := m.HeaderValue(f.path); ok {
 			return value, nil

@@ -96,26 +96,31 @@ func (c *caller) call(j job) shaper.Answer {
 		r = reply{fault: Connection, body: []byte("the connection broke: " + describe(err))}
 	}
 
+	return c.settle(j.conn, j.tenant, token, &r, j.call.Messages)
+}
+
+// settle judges a reply, and gives its connection back.
+func (s *sender) settle(conn *conn, t *tenant, token token, r *reply, messages []*shaper.Message) shaper.Answer {
 	hidden := token.secrets
-	if len(r.body) > 0 && r.fault == "" && j.tenant.entry != nil {
-		hidden = append(slices.Clip(j.tenant.secrets()), hidden...)
+	if len(r.body) > 0 && r.fault == "" && t.entry != nil {
+		hidden = append(slices.Clip(t.secrets()), hidden...)
 	}
-	answer, ruled := c.judge.answer(&r, j.call.Messages, hidden)
-	c.pools.release(j.conn, r.usage(answer.Outcome))
+	answer, ruled := s.judge.answer(r, messages, hidden)
+	s.pools.release(conn, r.usage(answer.Outcome))
 	answer.Costs = r.costs
-	c.noticePartialSuccess(&r, ruled)
+	s.noticePartialSuccess(r, ruled)
 	if answer.Outcome == shaper.Outage && !ruled {
-		answer.WholeRoute = c.url.FixedHost()
+		answer.WholeRoute = s.url.FixedHost()
 	}
 	return answer
 }
 
 // unread ends a call that the server did not read.
-func (c *caller) unread(conn *conn) shaper.Answer {
-	run := c.pools.release(conn, usage{result: notRead})
+func (s *sender) unread(conn *conn) shaper.Answer {
+	run := s.pools.release(conn, usage{result: notRead})
 	if run.count >= unreadOutageCalls && run.duration() >= unreadOutageAfter {
-		return c.noConnection("the server reads no requests")
+		return s.noConnection("the server reads no requests")
 	}
-	timer.Sleep(c.ctx, min(max(run.duration(), minUnreadPause), maxUnreadPause))
+	timer.Sleep(s.ctx, min(max(run.duration(), minUnreadPause), maxUnreadPause))
 	return unsent
 }

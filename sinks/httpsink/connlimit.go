@@ -4,18 +4,18 @@ import (
 	"container/list"
 	"sync"
 	"time"
+
+	"github.com/shaper/shaper/internal/descriptors"
 )
 
 const (
-	// maxDescriptors is the most that are counted on, however many the system allows.
-	maxDescriptors = 1 << 16
 	// A pool with fewer connections than smallPool may use the share that others must leave free.
 	smallPool = 2
 )
 
 // processLimit covers every HTTP sink in the process. It leaves half of the descriptors to NATS, which
 // when embedded needs one for each client and each open file, and to name lookups and tokens.
-var processLimit = sync.OnceValue(func() *connLimit { return newConnLimit(descriptors() / 2) })
+var processLimit = sync.OnceValue(func() *connLimit { return newConnLimit(descriptors.ForCalls()) })
 
 // connLimit bounds the connections of all the pools that share it. At the bound, idle connections are
 // closed to make room. If there are none, a dial waits.

@@ -18,4 +18,6 @@
 //	oauth2.go, grant.go                keep the token that goes with it
 //	pool.go, connlimit.go, dial.go     find it a connection; dial.go opens every socket
 //	reply.go, judge.go                 read the reply and say what it means, with rule.go and hints.go
+//
+// forward.go uses the same parts to pass on the request of a caller that waits for its answer.
 package httpsink

@@ -30,6 +30,7 @@ type sender struct {
 	tokens  *tokens // nil without OAuth2
 	// maxBody is the most that is kept of an answer's body.
 	maxBody int
+	forwarder
 
 	ctx         context.Context
 	cancel      context.CancelFunc

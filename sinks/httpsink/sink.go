@@ -164,6 +164,7 @@ func (s Sink) newSender() (*sender, error) {
 	}
 	return &sender{
 		requestBuilder: requests,
+		forwarder:      s.newForwarder(requests),
 		judge:          judge{rules: rules, inDetail: hidden, inBody: newSecrets(secrets...)},
 		traits:         traits,
 		timeout:        cmp.Or(s.Timeout, time.Minute),
