@@ -101,6 +101,7 @@ func TestDefaults(t *testing.T) {
 	equal(t, "warnings", file.Warnings, nil)
 	equal(t, "worker", file.Worker, shaper.Config{
 		Namespace: "shaper", DeadLetterMaxBytes: 1 << 30, ShutdownTimeout: 25 * time.Second,
+		History: shaper.History{MaxAge: 72 * time.Hour},
 		Routes: []shaper.Route{{
 			Name: "api", ID: "api",
 			Source: sources.JetStream{Subjects: []string{"jobs.>"}, AckWait: 30 * time.Second, CreateStream: true},
@@ -136,6 +137,7 @@ func TestEveryKindOfKey(t *testing.T) {
 	file.Worker.Routes = nil
 	equal(t, "worker", file.Worker, shaper.Config{
 		Namespace: "edge", Domain: "hub", Replicas: 3, DeadLetterMaxAge: 7 * 24 * time.Hour, DeadLetterMaxBytes: 1_500_000_000, ShutdownTimeout: time.Minute,
+		History: shaper.History{MaxAge: 72 * time.Hour},
 	})
 	want := []shaper.Route{{
 		Name: "sms", ID: "texts", Key: "{json.to}", Ordered: true, Priority: "-2", MaxWait: time.Hour, DropExpired: true, Results: "done.{subject.2}",
