@@ -87,7 +87,8 @@ func (c *checker) thawedBefore(call call) (fault, bool) {
 }
 
 // forgotten reports whether NATS lost what it stored at a time. Nothing can then keep the messages,
-// the outcomes or the spending of that time.
+// the outcomes or the spending of that time. A dead letter may outlive its message's ack, and the
+// message is then judged a second time.
 func (c *checker) forgotten(at time.Duration) bool {
 	return c.anyFault(func(f fault) bool { return f.Kind == rewindAll && at > f.From-justFinished && at < f.To })
 }

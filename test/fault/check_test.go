@@ -192,7 +192,7 @@ func onlyOverflows(key string) routeCheck {
 		for _, m := range messages {
 			if m.Key != key || c.Dead[m.ID] != "overflow" {
 				allDelivered(c, []message{m})
-			} else if call, delivered := c.delivery[m.ID]; delivered && !c.forgotten(call.At) {
+			} else if call, delivered := c.delivery[m.ID]; delivered && !c.forgotten(call.At) && !c.forgotten(c.DeadAt[m.ID]) {
 				c.violate("dead letter", "%+v was also delivered: %+v", m, call)
 			}
 		}

@@ -100,6 +100,12 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 	repeatAfterRewind := func(elected int) step {
 		return all(repeatAround("servers", rewindAll, 0, 3000), func(h *history) { h.Faults[0].Elected = ms(elected) })
 	}
+	sentAndDeadAt := func(at int) step {
+		return func(h *history) {
+			h.send("police", "flood", 20_000)
+			h.Dead[1], h.DeadAt = "overflow", map[int]time.Duration{1: ms(at)}
+		}
+	}
 	fiveASecond := limit{Algorithm: slidingWindow, Count: 5, Period: time.Second}
 	briefRate := newLimit("window", setRate, fiveASecond, 1000, 4000)
 	lowered := newLimit("leaky", changeLimit, burstOf3, 1000, 1000)
@@ -170,6 +176,8 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 		{"spending from before a rewind", "over", all(sent("window", 5000, 20_000, 20_001), rewound)},
 		{"sent before a consumer could tell of a rewind", "", repeatAfterRewind(7100)},
 		{"sent long after a consumer could tell", "repeat", repeatAfterRewind(6900)},
+		{"a dead letter whose ack NATS forgot", "", all(sentAndDeadAt(9500), rewound)},
+		{"a dead letter from before a rewind", "dead letter", all(sentAndDeadAt(8000), rewound)},
 		{"skipped after a rewind", "lost", all(sent("a", 20_000), func(h *history) { h.Calls = nil }, rewound)},
 
 		{"sent when due", "", all(sent("later", 1000), dueAt(1000))},

@@ -145,22 +145,33 @@ func (r *run) rewind(f fault, by time.Duration, servers ...*server) {
 // rewindAll rewinds every server, and notes when the last consumer has a leader again.
 func (r *run) rewindAll(by time.Duration) {
 	r.rewind(fault{Kind: rewindAll, Target: "servers"}, by, r.cluster.servers...)
-	err := retry(func() error {
-		ctx, cancel := context.WithTimeout(r.t.Context(), 500*time.Millisecond)
-		defer cancel()
+	// NATS ignores a request during an election, so each waits only briefly.
+	await := func(ask func(context.Context) error) {
+		if err := retry(func() error {
+			ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
+			defer cancel()
+			return ask(ctx)
+		}); err != nil {
+			r.t.Errorf("the source does not answer after NATS went back: %v", err)
+		}
+	}
+	var consumers []string
+	await(func(ctx context.Context) error {
 		stream, err := r.js.Stream(ctx, "IN")
 		if err != nil {
 			return err
 		}
-		consumers := stream.ConsumerNames(ctx)
-		for name := range consumers.Name() {
-			_, failed := stream.Consumer(ctx, name)
-			err = errors.Join(err, failed)
+		lister := stream.ConsumerNames(ctx)
+		for name := range lister.Name() {
+			consumers = append(consumers, name)
 		}
-		return errors.Join(err, consumers.Err())
+		return lister.Err()
 	})
-	if err != nil {
-		r.t.Errorf("the consumers do not answer after NATS went back: %v", err)
+	for _, name := range consumers {
+		await(func(ctx context.Context) error {
+			_, err := r.js.Consumer(ctx, "IN", name)
+			return err
+		})
 	}
 	r.faults[len(r.faults)-1].Elected = r.clock.now() // This fault comes alone.
 }

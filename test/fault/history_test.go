@@ -16,7 +16,9 @@ type history struct {
 	Offered map[int]message
 	Calls   []call         // in the order of their arrival
 	Dead    map[int]string // the reason of each dead letter, by ID
-	Faults  []fault
+	// DeadAt is when each dead letter was stored, by ID.
+	DeadAt map[int]time.Duration
+	Faults []fault
 	// Raised is when the limits were raised, to drain the backlogs.
 	Raised time.Duration
 }
@@ -108,5 +110,7 @@ type limit struct {
 	Count     int
 	Period    time.Duration
 	Burst     int // of a token bucket
-	PerKey    bool
+	// LookedUp says that the rate is in each key's entry of a bucket, and not in the file.
+	LookedUp bool `json:",omitzero"`
+	PerKey   bool
 }

@@ -110,7 +110,17 @@ var routes = []route{{
 	settings: "collapse = { key = '{subject.3}', wait = '300ms', longest = '1s' }",
 	traffic:  []traffic{feed(400, 5, func(n int) string { return strconv.Itoa(n/80*8 + n%8) })},
 	checks:   []routeCheck{lastIsSentLast},
+}, {
+	name:     "tenants",
+	limit:    tenantLimit,
+	settings: "key = '{subject.3}'\nlookup = { bucket = 'tenants' }",
+	traffic:  []traffic{feed(60, 2, func(n int) string { return strconv.Itoa(n % tenants) })},
+	checks:   usualChecks, steadyKeys: []string{"0", "2"},
 }}
+
+const tenants = 3
+
+var tenantLimit = limit{Algorithm: slidingWindow, Count: 3, Period: time.Second, PerKey: true, LookedUp: true}
 
 // evenMinutes returns hours that open or close every minute, which is as often as hours can. A route's
 // 64 spans last for 110 minutes in both zones.
@@ -177,7 +187,11 @@ func (l limit) rate() string { return fmt.Sprintf("%d/%.0fs", l.Count, l.Period.
 // toml sets no margin, so that a worker goes as near to the limit as it can.
 func (l limit) toml(speedUp int) string {
 	l.Count *= speedUp
-	text := fmt.Sprintf("algorithm = %q\nrate = %q\nmargin = '0s'\n", l.Algorithm, l.rate())
+	rate := l.rate()
+	if l.LookedUp && speedUp == 1 {
+		rate = "{lookup.rate|1000/s}" // A worker that fell back on the default would pass the limit.
+	}
+	text := fmt.Sprintf("algorithm = %q\nrate = %q\nmargin = '0s'\n", l.Algorithm, rate)
 	if l.Burst > 0 {
 		text += fmt.Sprintln("burst =", l.Burst)
 	}

@@ -42,13 +42,18 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	ctx, stopPublishing := context.WithCancel(t.Context())
 	var publishing sync.WaitGroup
 	publishing.Go(func() { r.publisher.publishAll(ctx) })
-	r.awaitFlow()
+	if r.awaitFlow(); r.stalls != nil {
+		t.Fatal(r.stalls)
+	}
 	r.causeFaults(*faultCount, rand.New(rand.NewPCG(*seed, 0)))
 	stopPublishing()
 	publishing.Wait()
 
 	h := r.drain()
 	v := check(h, rules{routes: routes, shared: sharedLimit, concurrency: concurrency, late: *late})
+	if r.stalls != nil {
+		v.violations["stall"] = r.stalls
+	}
 	r.report(h, v)
 	switch caught := len(v.violations["over"]) > 0 && len(v.violations["no lease"]) > 0; {
 	case *noLeaseCheck && !caught:
@@ -72,6 +77,7 @@ type run struct {
 	js            jetstream.JetStream
 
 	slowestRecovery time.Duration // the longest that traffic took to flow again in a calm
+	stalls          []string      // the calms in which it did not
 	ratesSet        int           // by commands that every worker confirmed
 
 	mu     sync.Mutex
@@ -104,6 +110,7 @@ func start(t *testing.T) *run {
 	r.js, err = jetstream.New(nc)
 	natstest.Must(t, err)
 	createSource(t, r.js)
+	createTenants(t, r.js)
 	r.publisher = &publisher{js: r.js, clock: r.clock, offered: map[int]message{}}
 	r.operator = r.newWorker("operator")
 	for i := range 3 {
@@ -162,7 +169,7 @@ func (r *run) awaitFlow() time.Duration {
 		}
 	}
 	if stalled != nil {
-		r.t.Errorf("there has been no fault since %v, and yet no call on %s", from, strings.Join(stalled, ", "))
+		r.stalls = append(r.stalls, fmt.Sprintf("there has been no fault since %v, and yet no call on %s", from, strings.Join(stalled, ", ")))
 	}
 	return r.clock.now() - from
 }
@@ -170,17 +177,20 @@ func (r *run) awaitFlow() time.Duration {
 // drain raises the limits, waits until no message is missing or there is no more progress, and
 // gathers the history.
 func (r *run) drain() history {
-	h := history{Start: r.clock.start, Offered: r.publisher.offered, Faults: r.faults, Raised: r.clock.now(), Dead: map[int]string{}}
+	h := history{Start: r.clock.start, Offered: r.publisher.offered, Faults: r.faults, Raised: r.clock.now()}
+	h.Dead, h.DeadAt = map[int]string{}, map[int]time.Duration{}
 	natstest.Must(r.t, r.rewriteFiles(func(f *workerFile) { f.speedUp = 10_000 }))
 	for _, m := range h.Offered {
 		time.Sleep(m.Due - r.clock.now())
 	}
-	readAll(r.t, r.js, "IN", func(id int, _ nats.Header) { h.Messages = append(h.Messages, h.Offered[id]) })
+	readAll(r.t, r.js, "IN", func(id int, _ nats.Header, _ time.Time) { h.Messages = append(h.Messages, h.Offered[id]) })
 	// gather reports whether anything has happened since it last ran.
 	gather := func() bool {
 		before := len(h.Calls) + len(h.Dead)
 		h.Calls = r.receiver.allCalls()
-		readAll(r.t, r.js, "SHAPER_DEAD", func(id int, header nats.Header) { h.Dead[id] = header.Get("Shaper-Reason") })
+		readAll(r.t, r.js, "SHAPER_DEAD", func(id int, header nats.Header, stored time.Time) {
+			h.Dead[id], h.DeadAt[id] = header.Get("Shaper-Reason"), r.clock.at(stored)
+		})
 		return len(h.Calls)+len(h.Dead) > before
 	}
 	for since := time.Now(); time.Since(since) < natstest.Patience; time.Sleep(time.Second) {

@@ -122,8 +122,21 @@ func createSource(t *testing.T, js jetstream.JetStream) {
 	})
 }
 
+// createTenants makes the bucket that the route "tenants" looks its rates up in.
+func createTenants(t *testing.T, js jetstream.JetStream) {
+	natstest.Until(t, "the tenants' bucket", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		bucket, err := js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "tenants", Replicas: 3})
+		for key := 0; key < tenants && err == nil; key++ {
+			_, err = bucket.PutString(ctx, strconv.Itoa(key), `{"rate":"`+tenantLimit.rate()+`"}`)
+		}
+		return err == nil
+	})
+}
+
 // readAll visits every message of a stream, in order.
-func readAll(t *testing.T, js jetstream.JetStream, name string, visit func(id int, header nats.Header)) {
+func readAll(t *testing.T, js jetstream.JetStream, name string, visit func(id int, header nats.Header, stored time.Time)) {
 	stream, err := js.Stream(t.Context(), name)
 	natstest.Must(t, err)
 	consumer, err := stream.OrderedConsumer(t.Context(), jetstream.OrderedConsumerConfig{})
@@ -136,6 +149,8 @@ func readAll(t *testing.T, js jetstream.JetStream, name string, visit func(id in
 		natstest.Must(t, err)
 		id, err := strconv.Atoi(string(m.Data()))
 		natstest.Must(t, err)
-		visit(id, m.Headers())
+		about, err := m.Metadata()
+		natstest.Must(t, err)
+		visit(id, m.Headers(), about.Timestamp)
 	}
 }
