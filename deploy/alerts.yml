@@ -53,8 +53,19 @@ groups:
         annotations:
           summary: "Route {{ $labels.route }} has been paused for an hour."
 
+      # A few tenants that are down fire no alert, and nor do messages that wait for their time or their hours.
+      - alert: ShaperKeysDown
+        expr: |
+          sum by (job, route) (shaper_lines_in_state{state=~"outage|no_entry"}) >= 10
+          and sum by (job, route) (increase(shaper_messages_total{outcome="delivered"}[15m])) == 0
+          and sum by (job, route) (increase(shaper_received_messages_total[15m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanize }} keys of route {{ $labels.route }} are down or have no entry, and nothing is delivered."
+
       - alert: ShaperLongWait
-        expr: max by (job, route) (shaper_oldest_wait_seconds) > 900
+        expr: max by (job, route) (shaper_oldest_unheld_wait_seconds) > 900
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -62,8 +73,9 @@ groups:
 
       - alert: ShaperBacklogGrowing
         expr: |
-          max by (job, route) (shaper_backlog) > 1000
-          and max by (job, route) (shaper_backlog) > max by (job, route) (shaper_backlog offset 10m)
+          max by (job, route) (shaper_backlog - shaper_held_messages) > 1000
+          and max by (job, route) (shaper_backlog - shaper_held_messages)
+            > max by (job, route) (shaper_backlog offset 10m - shaper_held_messages offset 10m)
         for: 30m
         labels: { severity: warning }
         annotations:

@@ -67,7 +67,7 @@ func writeStatus(w io.Writer, style term.Style, o overview.Overview) error {
 // hasDetails reports whether there is more to say of a route than its row in the table does.
 func hasDetails(r overview.Route) bool {
 	return r.Running && r.HeldBy != "" || r.ParkedRecords > 0 || len(r.Orders) > 0 || r.DeadLetters != nil && *r.DeadLetters > 0 ||
-		r.HungCalls > 0 || r.TroubledKeys > 0 || r.Totals.Lost > 0 || r.Callers != nil
+		r.Scheduled > 0 || r.HungCalls > 0 || r.TroubledKeys > 0 || r.Totals.Lost > 0 || r.Callers != nil
 }
 
 func statusRow(style term.Style, r overview.Route) []string {
@@ -100,7 +100,7 @@ func statusRow(style term.Style, r overview.Route) []string {
 func paintState(style term.Style, state stats.State) string {
 	paint := style.Yellow
 	switch state {
-	case stats.StateIdle, stats.StateStarting:
+	case stats.StateIdle, stats.StateScheduled, stats.StateStarting:
 		paint = style.Dim
 	case stats.StateFlowing:
 		paint = style.Green
@@ -134,6 +134,10 @@ func statusDetails(style term.Style, r overview.Route, deadLetters map[string]ui
 		section("backlog", fmt.Sprintf("%s in %s; %s in flight, %s parked",
 			term.Plural(r.Backlog, "message"), term.Plural(r.Lines, "line"), term.Count(r.InFlight), term.Count(r.Parked)))
 	}
+	if r.Scheduled > 0 {
+		section("scheduled", term.Plural(r.Scheduled, "message")+" not yet due")
+	}
+	section("held lines", heldLines(r.LinesIn))
 	for _, key := range r.BusiestKeys {
 		line := overview.Key([]byte(key.Key)) + " has " + term.Count(key.Waiting)
 		if key.HeldBy != "" {
@@ -170,10 +174,27 @@ func statusDetails(style term.Style, r overview.Route, deadLetters map[string]ui
 	return &table
 }
 
+// heldLines lists the states that lines are held in, each with its count.
+func heldLines(in stats.LineStates) string {
+	var counts []string
+	for _, state := range []struct {
+		lines int
+		words string
+	}{{in.Outage, "in an outage"}, {in.Throttled, "throttled"}, {in.Paused, "paused"}, {in.NoEntry, "with no lookup entry"}, {in.Blocked, "blocked"}} {
+		if state.lines > 0 {
+			counts = append(counts, term.Count(state.lines)+" "+state.words)
+		}
+	}
+	return strings.Join(counts, ", ")
+}
+
 func limitLine(limit stats.Limit) string {
 	line := limit.Name + ": " + limit.Algorithm + " " + limit.Rate
 	if limit.Key != "" {
 		line += " for each " + limit.Key
+	}
+	if limit.Cost != "" {
+		line += ", at a cost of " + limit.Cost
 	}
 	if limit.Shared {
 		line += ", shared"

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shaper/shaper/internal/overview"
 	"github.com/shaper/shaper/internal/rules"
+	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/stats"
 )
 
@@ -38,8 +39,17 @@ func inJSON[T any](find func(*http.Request) (T, error)) http.HandlerFunc {
 	}
 }
 
-func (a *api) status(r *http.Request) (overview.Overview, error) {
+// space is Source.Space for a request that asks the other workers, which a worker need not be allowed to do.
+func (a *api) space() (store.Space, bool) {
 	space, connected := a.source.Space()
+	if connected {
+		store.MayBeDenied(space.Subject("status"))
+	}
+	return space, connected
+}
+
+func (a *api) status(r *http.Request) (overview.Overview, error) {
+	space, connected := a.space()
 	if !connected {
 		return overview.Alone(a.source.Status()), nil
 	}
@@ -49,7 +59,7 @@ func (a *api) status(r *http.Request) (overview.Overview, error) {
 func (a *api) trend(r *http.Request) ([]stats.Point, error) {
 	routeID := r.FormValue("route")
 	own := a.source.Trend(routeID)
-	space, connected := a.source.Space()
+	space, connected := a.space()
 	if !connected || !rules.Name.MatchString(routeID) {
 		return own.Points, nil
 	}

@@ -64,6 +64,7 @@ func startBrowser(t *testing.T) *browser {
 	b.session = tab.SessionID
 	b.call("Runtime.enable", nil, nil)
 	b.call("Log.enable", nil, nil)
+	b.call("Emulation.setScrollbarsHidden", params{"hidden": true}, nil)
 	b.call("Emulation.setFocusEmulationEnabled", params{"enabled": true}, nil)
 	return b
 }

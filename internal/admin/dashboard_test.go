@@ -31,6 +31,7 @@ func TestDashboard(t *testing.T) {
 		"many routes":        testManyRoutes,
 		"keys stay text":     testKeysStayText,
 		"commands are exact": testCommandsAreExact,
+		"real workers":       testRealWorkers,
 	} {
 		t.Run(name, func(t *testing.T) {
 			b.t = t

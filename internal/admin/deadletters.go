@@ -16,8 +16,8 @@ import (
 const (
 	// readLettersFor bounds how long one request reads dead letters. The next request reads on.
 	readLettersFor = time.Second
-	// retryDenied is how long no letter is read after NATS has denied that, since each denial is logged.
-	retryDenied = 5 * time.Minute
+	// retryReading is how long no letter is read after a request could read none.
+	retryReading = 10 * time.Second
 )
 
 // letterReport is the stored dead letters, by the name of their route.
@@ -45,8 +45,7 @@ type letterCause struct {
 type letterCounter struct {
 	mu       sync.Mutex
 	tally    *deadletter.Tally
-	denial   *store.Denial
-	deniedAt time.Time
+	failedAt time.Time
 }
 
 func (c *letterCounter) count(ctx context.Context, space store.Space) (letterReport, error) {
@@ -54,11 +53,13 @@ func (c *letterCounter) count(ctx context.Context, space store.Space) (letterRep
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	subjects := []string{space.API("STREAM.MSG.GET." + space.Name("dead")), space.API("DIRECT.GET." + space.Name("dead"))}
 	if c.tally == nil {
+		store.MayBeDenied(subjects...)
 		c.tally = deadletter.Look(space).NewTally()
 	}
 	readFor := readLettersFor
-	if time.Since(c.deniedAt) < retryDenied {
+	if time.Since(c.failedAt) < retryReading {
 		readFor = 0
 	}
 	counts, err := c.tally.Update(ctx, readFor)
@@ -67,14 +68,11 @@ func (c *letterCounter) count(ctx context.Context, space store.Space) (letterRep
 		report.Routes[name] = routeLetters{count.Total, count.Uncounted, sortedCauses(count)}
 		unread = unread && count.Uncounted == count.Total
 	}
-	if readFor > 0 {
-		c.denial = nil
-		if denial := store.LastDenial(space.Conn()); unread && denial != nil && strings.HasSuffix(denial.Subject, ".GET."+space.Name("dead")) {
-			c.denial, c.deniedAt = denial, time.Now()
-		}
+	if unread && readFor > 0 && ctx.Err() == nil {
+		c.failedAt = time.Now()
 	}
-	if c.denial != nil {
-		report.Problem = c.denial.Error()
+	if unread {
+		report.Problem = "none could be read: check that the worker may publish to " + strings.Join(subjects, " and ")
 	}
 	return report, err
 }

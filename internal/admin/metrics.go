@@ -43,6 +43,7 @@ var (
 	routeState  = describe("route_state", "1 for the route's state on this worker, and 0 for the others.", "route", "state")
 	backlog     = describe("backlog", "Messages not yet settled: in the source, in memory, parked and in flight.", "route")
 	oldestWait  = describe("oldest_wait_seconds", "Age of the oldest message that waits.", "route")
+	scheduled   = describe("scheduled_messages", "Messages that are not yet due. They are not in the backlog.", "route")
 	held        = describe("held_messages", "Messages of the backlog in lines with trouble of their own, or outside their hours.", "route")
 	unheldWait  = describe("oldest_unheld_wait_seconds", "The longest wait, leaving out the time for which its line was held.", "route")
 	hungCalls   = describe("hung_calls", "Calls in flight that have gone unanswered for far longer than is usual.", "route")
@@ -50,7 +51,7 @@ var (
 	parked      = describe("parked_messages", "Messages of the backlog that are parked.", "route")
 	inFlight    = describe("in_flight", "Calls in flight.", "route")
 	lines       = describe("lines", "Lines with messages.", "route")
-	linesIn     = describe("lines_in_state", "Lines by what holds each back: sound, paused, throttled, outage or blocked.", "route", "state")
+	linesIn     = describe("lines_in_state", "Lines by what holds each back: sound, paused, throttled, outage, no_entry or blocked.", "route", "state")
 	limitRate   = describe("limit_per_second", "The rate in force; of a keyed limit, for each key.", "route", "limit")
 	deadLetters = describe("dead_letters", "Dead letters stored. Every worker reports the same.", "route")
 )
@@ -136,6 +137,7 @@ func (s scrape) gauges(r stats.Route) {
 	}
 	s.gauge(backlog, float64(r.Backlog), r.Name)
 	s.gauge(oldestWait, r.OldestWaitSeconds, r.Name)
+	s.gauge(scheduled, float64(r.Scheduled), r.Name)
 	s.gauge(held, float64(r.Held), r.Name)
 	s.gauge(unheldWait, r.OldestUnheldWaitSeconds, r.Name)
 	s.gauge(hungCalls, float64(r.HungCalls), r.Name)
@@ -146,9 +148,12 @@ func (s scrape) gauges(r stats.Route) {
 	s.gauge(linesIn, float64(r.LinesIn.Paused), r.Name, "paused")
 	s.gauge(linesIn, float64(r.LinesIn.Throttled), r.Name, "throttled")
 	s.gauge(linesIn, float64(r.LinesIn.Outage), r.Name, "outage")
+	s.gauge(linesIn, float64(r.LinesIn.NoEntry), r.Name, "no_entry")
 	s.gauge(linesIn, float64(r.LinesIn.Blocked), r.Name, "blocked")
 	for _, limit := range r.Limits {
-		s.gauge(limitRate, limit.PerSecond, r.Name, limit.Name)
+		if limit.PerSecond > 0 { // A rate that is looked up has no one value.
+			s.gauge(limitRate, limit.PerSecond, r.Name, limit.Name)
+		}
 	}
 }
 

@@ -42,7 +42,7 @@ func ask[T any](ctx context.Context, space store.Space, header nats.Header, own 
 		}
 		msg, err := inbox.NextMsgWithContext(ctx)
 		if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, context.DeadlineExceeded) {
-			if denial := store.LastDenial(nc); denial != nil && denial.Subject == space.Subject("status") {
+			if denial := store.ParseDenial(nc, nc.LastError()); denial != nil && denial.Subject == space.Subject("status") {
 				return answers, fmt.Errorf("asking the workers: %w", denial)
 			}
 			return answers, unreadable

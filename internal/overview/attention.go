@@ -26,8 +26,12 @@ type Concern struct {
 	Command string `json:"command,omitempty"`
 }
 
-// longWait is the wait after which a route that is only pacing needs attention, as in deploy/alerts.yml.
-const longWait = 15 * time.Minute
+const (
+	// briefWait is how long everyday retries and full slots may delay a message, and need no attention.
+	briefWait = 5 * time.Second
+	// longWait is the wait after which a route that is only pacing needs attention, as in deploy/alerts.yml.
+	longWait = 15 * time.Minute
+)
 
 // concerns returns what needs attention, with the urgent first.
 func (o *Overview) concerns() []Concern {
@@ -66,6 +70,7 @@ func (r *Route) concerns() (all []Concern) {
 		all = append(all, Concern{Urgent: urgent, Route: r.ID, Text: text, Command: "shaper " + verb + separator + r.Name})
 	}
 	waited := time.Duration(r.OldestUnheldWaitSeconds * float64(time.Second))
+	lasting := r.OldestWaitSeconds > briefWait.Seconds()
 	switch {
 	case r.State == stats.StateOutage, r.State == stats.StateBlocked, r.State == StateStopped, r.State == StateUnknown:
 		add(true, "status", r.HeldBy)
@@ -73,7 +78,7 @@ func (r *Route) concerns() (all []Concern) {
 		add(false, "resume", r.HeldBy)
 	case r.State == stats.StateThrottled:
 		add(false, "status", r.HeldBy)
-	case r.TroubledKeys > 0 && len(r.BusiestKeys) > 0:
+	case r.TroubledKeys > 0 && len(r.BusiestKeys) > 0 && (lasting || r.BusiestKeys[0].Trouble != "failing"):
 		first := r.BusiestKeys[0]
 		text := Key([]byte(first.Key)) + ": " + cmp.Or(first.HeldBy, first.Trouble)
 		if r.TroubledKeys > 1 {
@@ -82,7 +87,7 @@ func (r *Route) concerns() (all []Concern) {
 		add(false, "status", text)
 	case r.HungCalls > 0:
 		add(false, "status", r.Hung())
-	case r.State == stats.StateSaturated, r.State == stats.StateRetrying, r.State == stats.StateKeysHeld:
+	case lasting && (r.State == stats.StateSaturated || r.State == stats.StateRetrying || r.State == stats.StateKeysHeld):
 		add(false, "status", r.HeldBy)
 	case waited > longWait:
 		add(false, "status", "a message has waited for "+term.Duration(waited))

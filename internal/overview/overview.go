@@ -144,8 +144,11 @@ func Expect(routes []shaper.Route) stats.Worker {
 		for i, limit := range route.Limits {
 			r.Limits = append(r.Limits, stats.Limit{
 				Name: cmp.Or(limit.Name, strconv.Itoa(i+1)), Algorithm: string(limit.Kind),
-				Rate: limit.Rate.String(), PerSecond: limit.Rate.PerSecond(), Key: limit.Key, Shared: limit.Shared,
+				Rate: limit.Rate.String(), PerSecond: limit.Rate.PerSecond(), Key: limit.Key, Shared: limit.Shared, Cost: limit.Cost,
 			})
+			if limit.Lookup.Rate != "" {
+				r.Limits[i].Rate, r.Limits[i].PerSecond = limit.Lookup.Rate, 0
+			}
 		}
 		report.Routes = append(report.Routes, r)
 	}

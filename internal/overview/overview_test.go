@@ -167,7 +167,7 @@ func TestAttentionHasTheUrgentFirstAndNothingThatIsWell(t *testing.T) {
 	for _, r := range []stats.Route{
 		{Name: "well", State: stats.StatePacing, Backlog: 9000, OldestWaitSeconds: 9000, OldestUnheldWaitSeconds: 60},
 		{Name: "slow", State: stats.StatePacing, OldestUnheldWaitSeconds: 9000},
-		{Name: "tenants", State: stats.StatePacing, TroubledKeys: 2, BusiestKeys: []stats.Key{{Key: "k", Trouble: "failing"}}},
+		{Name: "tenants", State: stats.StatePacing, OldestWaitSeconds: 60, TroubledKeys: 2, BusiestKeys: []stats.Key{{Key: "k", Trouble: "failing"}}},
 		{Name: "-paused", State: stats.StatePaused},
 		{Name: "lossy", State: stats.StateIdle, Totals: stats.Totals{Lost: 1}},
 	} {

@@ -34,11 +34,11 @@ export function showOverview(overview, view, subject) {
   const { attention, workers } = overview;
   document.title = attention.length ? `(${count(attention.length)}) shaper` : "shaper";
   patch(byId("summary"), summary(overview));
-  byId("attention").hidden = !attention.length || view === "attention";
+  byId("attention").hidden = view === "attention";
   patch(
     byId("attention"),
     html("h3", "Needs attention", attention.length > concernsOnTop && html("small", link(["attention"], `All ${count(attention.length)}`))),
-    html("ul.rows", attention.slice(0, concernsOnTop).map((concern) => concernRow(overview, concern))),
+    rows(attention.slice(0, concernsOnTop).map((concern) => concernRow(overview, concern)), "Nothing does."),
   );
   patch(byId("workers"), rows(workers.map(workerRow), "None is running."));
   showRoutes(overview, ["route", "key"].includes(view) && subject);

@@ -67,7 +67,7 @@ function charts(route, now, spanName) {
   );
   const draw = (label, series) => chart({ label, samples, series, end, span: spans.get(spanName) });
   // A limit with a key or a cost does not bound the number of messages that the chart shows.
-  const guides = route.limits.filter((limit) => !limit.key && !limit.cost).map((limit, _, all) => ({
+  const guides = route.limits.filter((limit) => !limit.key && !limit.cost && limit.per_second).map((limit, _, all) => ({
     name: all.length > 1 ? `Limit now (${limit.name})` : "Limit now",
     tone: "warn", guide: true, value: () => limit.per_second, format: rate,
   }));
