@@ -7,6 +7,10 @@ const (
 	firstLineWindow  = 8
 	// unusedWindowLife is how long a window that is mostly empty keeps its size.
 	unusedWindowLife = time.Minute
+	// busyRate is the calls a second from which the worker's own processors may be what slows them.
+	busyRate = 2000
+	// quickestLife is how long a quick round is remembered.
+	quickestLife = 10 * time.Second
 )
 
 // window finds how many calls a receiver can work on at once. It doubles while calls that found it
@@ -32,6 +36,8 @@ type window struct {
 	// setbacks counts the doublings in a row that were taken back. The next is not before growAt.
 	setbacks uint8
 	growAt   Instant
+	// quickest is the least mean time of a round since about quickestAt.
+	quickest, quickestAt Instant
 }
 
 // start takes a call that brings the number in flight to calls, and reports whether the window is
@@ -62,6 +68,9 @@ func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 	}
 	mean := max(w.total/Instant(w.samples), 1)
 	w.samples, w.total = 0, 0
+	if w.quickest == 0 || mean < w.quickest || now-w.quickestAt > Instant(quickestLife) {
+		w.quickest, w.quickestAt = mean, now
+	}
 	if w.baseline > 0 && mean > w.baseline*7/5+Instant(time.Millisecond) {
 		size := max(w.size/2, least)
 		if w.setbacks == 0 && now-w.resizedAt > 4*mean {
@@ -76,9 +85,16 @@ func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 	if w.baseline > 0 {
 		w.setbacks, w.baseline = 0, 0
 	}
-	if now >= w.growAt && w.size < most {
+	if now >= w.growAt && w.size < most && !w.queuesInWorker(mean) {
 		w.resize(2*w.size, mean, now)
 	}
+}
+
+// queuesInWorker reports whether calls are so many, and so much slower than they have lately been, that
+// they are probably waiting for a processor. Their times are then too noisy to judge a doubling by, and
+// each doubling that passed by chance would only cost the memory of its connections.
+func (w *window) queuesInWorker(mean Instant) bool {
+	return mean > 3*w.quickest && float64(w.size) > busyRate*time.Duration(mean).Seconds()
 }
 
 // timedOut takes a call that failed after a long time. While over a tenth of the calls do, the window
