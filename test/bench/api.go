@@ -37,7 +37,8 @@ func (t *trial) startAPI() (string, error) {
 	if t.sink == toHTTP2 {
 		return full.URL, err
 	}
-	go serve(tls.NewListener(l, &tls.Config{Certificates: full.TLS.Certificates}), t.tally)
+	t.tlsConfig = &tls.Config{Certificates: full.TLS.Certificates}
+	go serve(tls.NewListener(l, t.tlsConfig), t.tally)
 	return "https://" + l.Addr().String(), err
 }
 

@@ -28,6 +28,8 @@ type row struct {
 	// These are TOML: keys of each route, its limits (openLimit if empty), keys of its sink, and tables
 	// for the whole file. KEY stands for the template of a message's key.
 	route, limits, sinkKeys, tables string
+	// url is the sink's URL, if that is not the receiver's own.
+	url string
 	// refuseEvery makes the API fail the first call for one message in so many.
 	refuseEvery int
 
@@ -100,7 +102,7 @@ func (r row) file(server, admin, target string) string {
 	for i := range r.routes {
 		fmt.Fprintf(&file, "[[route]]\nname = \"r%d\"\n%s\n", i, r.route)
 		fmt.Fprintf(&file, "[route.source]\ntype = %q\nsubjects = [\"in.r%d.>\"]\n%s", source, i, limits)
-		fmt.Fprintf(&file, "[route.sink]\ntype = %q\n%s = %q\n%s\n", r.sink.sinkType(), targetKey, target, r.sinkKeys)
+		fmt.Fprintf(&file, "[route.sink]\ntype = %q\n%s = %q\n%s\n", r.sink.sinkType(), targetKey, cmp.Or(r.url, target), r.sinkKeys)
 	}
 	return strings.ReplaceAll(file.String(), "KEY", string(r.keyBy))
 }

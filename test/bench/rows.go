@@ -94,6 +94,7 @@ var rows = []row{
 	{name: "http/batch_of_100", messages: published, sink: toHTTP, sinkKeys: `batch = { size = 100, wait = "10ms" }`},
 	{name: "http/tls", messages: calls, sink: toHTTPS, sinkKeys: `tls_ca = "ca.pem"`, hasReference: true},
 	{name: "http/tls_http2", messages: calls / 2, sink: toHTTP2, sinkKeys: `tls_ca = "ca.pem"`, hasReference: true},
+	{name: "http/lookup_and_sign", messages: calls, sink: toHTTP, keys: 1000, route: withLookup, limits: keyedLimit, sinkKeys: signed},
 	{name: "routes/200", messages: published, sink: toNATS, routes: 200, hasReference: true},
 
 	{name: "pace/100000/stream/nats", messages: 300_000, sink: toNATS, pace: 100_000, figures: pace},
@@ -102,6 +103,8 @@ var rows = []row{
 	{name: "reference/pace/5000/stream/http", messages: 10_000, sink: toHTTP, pace: 5000, figures: pace, reference: true},
 	{name: "gaps/1000/stream/http", messages: 3000, sink: toHTTP, pace: 1000, figures: gaps},
 	{name: "reference/gaps/1000/stream/http", messages: 3000, sink: toHTTP, pace: 1000, figures: gaps, reference: true},
+	{name: "gaps/1000/tenants", messages: 3000, sink: toHTTP, pace: 1000, keys: 1000, route: withLookup, sinkKeys: ownToken, figures: gaps},
+	{name: "gaps/1000/tenants_changing", messages: 3000, sink: toHTTP, pace: 1000, keys: 1000, route: withLookup, sinkKeys: ownToken, figures: gapsWhileEntriesChange},
 	{name: "latency/stream/http", messages: 600, sink: toHTTP, figures: latency},
 	{name: "latency/core/nats", messages: 600, core: true, sink: toNATS, figures: latency},
 	{name: "idle/200_routes", sink: toHTTP, routes: 200, figures: idle},
@@ -111,6 +114,9 @@ var rows = []row{
 	{name: "scale/backlog/1000000", messages: 1_000_000, sink: toHTTP, pace: 1000, figures: backlog},
 	{name: "scale/parked/300000", messages: 300_000, minMessages: manyWindows, sink: toHTTP, limits: hourly, figures: besideParked},
 	{name: "scale/parked/3000000", messages: 3_000_000, minMessages: manyWindows, sink: toHTTP, limits: hourly, figures: besideParked},
+	{name: "scale/tenants/100000", messages: 100_000, sink: toHTTP, keys: 100_000, route: withLookup, limits: ownRate, sinkKeys: ownToken, figures: manyTenants},
+	{name: "scale/tenants/1000000", messages: 1_000_000, sink: toHTTP, keys: 1_000_000, route: withLookup, limits: ownRate, sinkKeys: ownToken, figures: manyTenants},
+	{name: "scale/endpoints/10000", messages: 30_000, sink: toHTTPS, keys: 10_000, route: withLookup, limits: keyedLimit, url: ownURL, sinkKeys: signed + onLoopback, figures: manyEndpoints},
 	{name: "scale/keys/200000", messages: 200_000, sink: toNATS, keys: 200_000, keyBy: byHeader, limits: keyedQuota, figures: manyKeys},
 	{name: "scale/keys/2000000", messages: 2_000_000, sink: toNATS, keys: 2_000_000, keyBy: byHeader, limits: keyedQuota, figures: manyKeys},
 }

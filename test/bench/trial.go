@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,9 +42,10 @@ type trial struct {
 	admin          string
 	profiler       *profiler // nil without -profile
 
-	target  string
-	tally   *tally
-	arrived counter
+	target    string
+	tlsConfig *tls.Config // of a receiver that speaks TLS
+	tally     *tally
+	arrived   counter
 }
 
 func runTrial(ctx context.Context, r row, p programs, profile string) ([]figure, error) {
@@ -63,6 +65,11 @@ func runTrial(ctx context.Context, r row, p programs, profile string) ([]figure,
 	}
 	if err := t.startReceiver(); err != nil {
 		return nil, err
+	}
+	if r.route == withLookup {
+		if err := t.storeTenants(); err != nil {
+			return nil, err
+		}
 	}
 	figures, err := t.measure()
 	if err != nil && t.worker != nil {
