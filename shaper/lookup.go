@@ -63,6 +63,15 @@ func (p *plan) checkLookup() error {
 	case bucket != "" && !rules.Bucket.MatchString(bucket):
 		return fmt.Errorf("the lookup bucket %q is not valid: %s", bucket, rules.BucketAdvice)
 	}
+	onArrival := []string{p.Key, p.Priority, p.NotBefore, p.Collapse.Key, p.Lookup.Key}
+	for _, l := range p.Limits {
+		onArrival = append(onArrival, l.Key, l.Cost)
+	}
+	for _, text := range onArrival {
+		if t, err := template.Parse(text, template.Text); err == nil && t.UsesLookup() {
+			return fmt.Errorf("%s is worked out when a message arrives, so it cannot have {lookup.…}", text)
+		}
+	}
 	for i, l := range p.Limits {
 		if p.limitLookups[i] == nil {
 			continue

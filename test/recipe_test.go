@@ -192,7 +192,7 @@ var (
 
 func TestRecipes(t *testing.T) {
 	t.Parallel()
-	for _, name := range slices.DeleteFunc(recipes.Names(), func(name string) bool { return name == recipes.Starter }) {
+	for _, name := range slices.DeleteFunc(recipes.Names(), func(name string) bool { return name == recipes.Starter || slices.Contains(lookupRecipes, name) }) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v, ok := vendors[name]

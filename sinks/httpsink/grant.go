@@ -63,6 +63,8 @@ type tokens struct {
 	hidden secrets
 	// perTenant says that entries give a part of the grant.
 	perTenant bool
+	// only is the one source of a sink that is not perTenant, which is found with no lock.
+	only *tokenSource
 
 	mu      sync.Mutex
 	sources map[grant]*tokenSource
@@ -94,6 +96,10 @@ func newTokens(s Sink, t *grantTemplate, transport *http.Transport, hidden secre
 	if strings.EqualFold(s.OAuth2.headerName(), "Authorization") {
 		ts.prefix = "Bearer "
 	}
+	if !ts.perTenant {
+		fixed, _ := t.render(nil) // Only an entry's values can fail.
+		ts.only = &tokenSource{tokens: ts, config: fixed.config(), tenantSecrets: func() secrets { return nil }}
+	}
 	return ts
 }
 
@@ -101,6 +107,9 @@ func newTokens(s Sink, t *grantTemplate, transport *http.Transport, hidden secre
 func (ts *tokens) of(t *tenant) *tokenSource {
 	if ts == nil {
 		return nil
+	}
+	if ts.only != nil {
+		return ts.only
 	}
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
