@@ -23,6 +23,8 @@ type row struct {
 	core   bool // the source is a core subscription, not a stream
 	sink   sinkKind
 	routes int
+	// listen is the address of an http source, which takes the place of the others.
+	listen string
 	// pace is the rate of a leaky bucket that takes the place of limits.
 	pace int
 	// These are TOML: keys of each route, its limits (openLimit if empty), keys of its sink, and tables
@@ -101,7 +103,11 @@ func (r row) file(server, admin, target string) string {
 	fmt.Fprintf(&file, "[nats]\nurl = %q\n[admin]\nlisten = %q\n%s\n", server, admin, r.tables)
 	for i := range r.routes {
 		fmt.Fprintf(&file, "[[route]]\nname = \"r%d\"\n%s\n", i, r.route)
-		fmt.Fprintf(&file, "[route.source]\ntype = %q\nsubjects = [\"in.r%d.>\"]\n%s", source, i, limits)
+		from := fmt.Sprintf("type = %q\nsubjects = [\"in.r%d.>\"]", source, i)
+		if r.listen != "" {
+			from = fmt.Sprintf("type = \"http\"\nlisten = %q", r.listen)
+		}
+		fmt.Fprintf(&file, "[route.source]\n%s\n%s", from, limits)
 		fmt.Fprintf(&file, "[route.sink]\ntype = %q\n%s = %q\n%s\n", r.sink.sinkType(), targetKey, cmp.Or(r.url, target), r.sinkKeys)
 	}
 	return strings.ReplaceAll(file.String(), "KEY", string(r.keyBy))

@@ -107,6 +107,8 @@ var rows = []row{
 	{name: "gaps/1000/tenants_changing", messages: 3000, sink: toHTTP, pace: 1000, keys: 1000, route: withLookup, sinkKeys: ownToken, figures: gapsWhileEntriesChange},
 	{name: "latency/stream/http", messages: 600, sink: toHTTP, figures: latency},
 	{name: "latency/core/nats", messages: 600, core: true, sink: toNATS, figures: latency},
+	{name: "callers/rate", messages: 600_000, minMessages: 3000, sink: toHTTP, figures: callerRates},
+	{name: "callers/latency", messages: 30_000, sink: toHTTP, figures: callerLatency},
 	{name: "idle/200_routes", sink: toHTTP, routes: 200, figures: idle},
 	{name: "start/1_route", messages: 1, sink: toHTTP, figures: startUp},
 
