@@ -40,6 +40,9 @@ func (p *parker) Congested() bool {
 	return s.Full && float64(s.Pending+int64(r.window.size/2)) >= r.window.outflow*maxKeyDelay.Seconds()
 }
 
+// Unacked implements schedule.Source.
+func (p *parker) Unacked() int { return p.runner.reader.State().Unacked }
+
 // parkLocked writes messages to the parking store, and then acks them in their source.
 func (p *parker) parkLocked(park *schedule.Park) {
 	r := p.runner

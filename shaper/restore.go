@@ -62,8 +62,8 @@ func (p *parker) restore(source Source) (held []Message, err error) {
 	return held, nil
 }
 
-// scan indexes the parked messages, and returns the newest one's time. It also returns the sequences
-// of the held messages that are parked too, as happens after a crash between parking and acking.
+// scan indexes the parked messages, and returns when the newest was published or fell due. It also returns
+// the sequences of the held messages that are parked too, as after a crash between parking and acking.
 func (p *parker) scan(ctx context.Context, held []Message) (parked map[uint64]bool, newest time.Time, err error) {
 	r := p.runner
 	parked = map[uint64]bool{}
@@ -75,8 +75,12 @@ func (p *parker) scan(ctx context.Context, held []Message) (parked map[uint64]bo
 	err = r.stores.parking.Scan(ctx, r.env.RouteID, r.classifier, func(rec stored.Record) {
 		for _, tag := range rec.Tags {
 			at := time.Unix(0, tag.Published)
-			if at.After(newest) {
-				newest = at
+			joined := at
+			if tag.Due != 0 && tag.Due <= int64(now) {
+				joined = time.Unix(0, tag.Due)
+			}
+			if joined.After(newest) {
+				newest = joined
 			}
 			if !tag.Replay && published[tag.Sequence].Equal(at) {
 				parked[tag.Sequence] = true

@@ -67,6 +67,8 @@ type SourceState struct {
 	Pending int64
 	// Full is set while the window, by count or by bytes, keeps the Reader from fetching.
 	Full bool
+	// Unacked is the number of messages that count against the window.
+	Unacked int
 	// Lost counts the messages that went missing before Read: removed by the stream's own
 	// retention, or past the MemoryLimit.
 	Lost int64

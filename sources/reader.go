@@ -214,6 +214,7 @@ func (r *streamReader) State() shaper.SourceState {
 	return shaper.SourceState{
 		Pending: r.losses.pending + r.unreadLocked(),
 		Full:    r.fullLocked(),
+		Unacked: r.tracker.held,
 		Lost:    r.losses.total,
 		Problem: cmp.Or(offline, r.problem),
 	}

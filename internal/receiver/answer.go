@@ -29,7 +29,12 @@ func (r *Route) Start(l *Line, now Instant) Call {
 	if l.trouble != nil {
 		l.trouble.throttle.pace.charge(now)
 	}
-	return r.Connect(l, now)
+	c := r.Connect(l, now)
+	if c.probesRoute && r.policy.Keyed {
+		// The call has a connection, so if it hangs, that may be the fault of its own line.
+		r.outage.overtakeAt = now + Instant(trialGap)
+	}
+	return c
 }
 
 // Connect is Start for a call that has to wait for a connection. Pass it to Connected. The call

@@ -18,7 +18,9 @@ type outage struct {
 	probing bool
 	probes  int
 	probeAt Instant
-	detail  string
+	// overtakeAt is when the next probe may start although the last has not been answered.
+	overtakeAt Instant
+	detail     string
 	// firstCall is the route's serial when the outage began.
 	firstCall int64
 	// span runs from the first failure of the last outage to its end.
@@ -32,8 +34,8 @@ func (s span) covers(t Instant) bool { return s.from <= t && t < s.to }
 
 func (o *outage) hold(now Instant) Hold {
 	switch {
-	case o.active && o.probing:
-		return Hold{Reason: Outage, Until: Never}
+	case o.active && o.probing && o.overtakeAt > now:
+		return Hold{Reason: Outage, Until: o.overtakeAt}
 	case o.active && o.probeAt > now:
 		return Hold{Reason: Outage, Until: o.probeAt}
 	}
@@ -42,7 +44,9 @@ func (o *outage) hold(now Instant) Hold {
 
 // startProbe reports whether the call that starts now is a probe.
 func (o *outage) startProbe() bool {
-	o.probing = o.probing || o.active
+	if o.active {
+		o.probing, o.overtakeAt = true, Never
+	}
 	return o.active
 }
 

@@ -35,6 +35,7 @@ func (r *Route) Admit(it *Item, now Instant) {
 		return
 	}
 	if it.due() == 0 || it.Disposition != nil || it.Inherited != 0 {
+		r.waits.catchUp(it.born, now)
 		r.lineOf(it.Key).enter(it, now)
 	} else if limit := r.policy.MemoryLimit; limit > 0 && r.bytes > limit && r.lines.longest() == nil {
 		it.Disposition = outOfMemory

@@ -60,7 +60,7 @@ func (l *line) buildCall(now Instant) (size int, why hold) {
 	return size, holdNone
 }
 
-// nextForBatch returns the message that follows last. On the way it clears those that are superseded or
+// nextForBatch returns the message that follows last. On the way it clears those that are dropped or
 // wait for a time, which would otherwise cut the batch short.
 func (l *line) nextForBatch(last *Item, now Instant) *Item {
 	r := l.route
@@ -73,7 +73,7 @@ func (l *line) nextForBatch(last *Item, now Instant) *Item {
 			if !it.giveUpPlace() {
 				return it
 			}
-		case r.judge(it, now) == superseded:
+		case r.judge(it, now).drops():
 			l.take(it)
 			r.waits.endIfDoomed(it, now)
 		case it.notBefore() > now && !r.classifier.shape.Ordered:
@@ -84,6 +84,8 @@ func (l *line) nextForBatch(last *Item, now Instant) *Item {
 		}
 	}
 }
+
+func (d *Disposition) drops() bool { return d != nil && d.Drop }
 
 // awaitBatch decides whether a batch that has all of the line's front in it waits for more.
 func (l *line) awaitBatch(now Instant) hold {

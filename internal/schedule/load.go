@@ -119,7 +119,8 @@ func (x *parkIndex) mayLoadLine() bool {
 	}
 	first, turns := x.loads.first().rank, &x.route.gate.waiting
 	if x.weight >= 2*x.room() {
-		return first.major == urgent && turns.len() == 0
+		// What fills the memory may lie behind parked messages, so one line at a time is always read.
+		return turns.len() == 0 && (first.major == urgent || x.transit == 0)
 	}
 	// With no room left, only a line that would go ahead of all that wait for their turn is read.
 	return x.weight < x.room() || turns.len() == 0 || first.major < turns.first().rank.major

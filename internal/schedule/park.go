@@ -37,7 +37,7 @@ func (x *parkIndex) wanted(now Instant) bool {
 	case since != 0 && now > since+longWaitDelay:
 	case x.crowded() && r.waits.scheduled.messages > 0:
 		// Scheduled messages that are due cannot leave memory while they are behind one that is not parked.
-	case !r.classifier.Keyed() && len(r.waits.inMemory) == 0 && r.failedProbes < lookFurtherAfter || !r.source.Congested():
+	case !r.classifier.Keyed() && !r.Collapses() && len(r.waits.inMemory) == 0 && r.failedProbes < lookFurtherAfter || !r.source.Congested():
 		return false
 	}
 	return r.source.CanPark()
@@ -79,9 +79,10 @@ func (x *parkIndex) choose(now Instant) (items []*Item) {
 	if !r.source.Congested() && !x.crowded() {
 		return items
 	}
+	all := x.hidesUpdates()
 	if l := r.lines.only; l != nil {
-		if r.failedProbes >= lookFurtherAfter {
-			r.failedProbes = lookFurtherAfter - 1
+		if all || l.split() && x.crowded() || r.failedProbes >= lookFurtherAfter {
+			r.failedProbes = min(r.failedProbes, lookFurtherAfter-1)
 			items = l.appendInSource(items)
 		}
 		return items
@@ -96,7 +97,7 @@ func (x *parkIndex) choose(now Instant) (items []*Item) {
 		for _, l := range lines {
 			wakes := l.wakesAt()
 			inMemory += l.inMemory()
-			if l.inMemory() > 1 || l.split() || wakes > now+soon || l.waitsAt != nil && l.waitsAt != &r.gate ||
+			if all || l.inMemory() > 1 || l.split() || wakes > now+soon || l.waitsAt != nil && l.waitsAt != &r.gate ||
 				l.receiver.Calls() > 0 && l.waitsAt == nil || r.classifier.priority.Varies() {
 				candidates = append(candidates, candidate{l, wakes})
 			}
@@ -115,6 +116,21 @@ func (x *parkIndex) choose(now Instant) (items []*Item) {
 		}
 	}
 	return items
+}
+
+// hidesUpdates reports whether a route that collapses has so many keys waiting that they keep the source
+// from handing over their updates. With fewer, dropping what is superseded makes room enough.
+func (x *parkIndex) hidesUpdates() bool {
+	r, waiting := x.route, 0
+	if !r.Collapses() {
+		return false
+	}
+	for _, lines := range r.lines.bySize[1:] {
+		for _, l := range lines {
+			waiting += l.inMemory()
+		}
+	}
+	return 2*waiting >= r.source.Unacked()
 }
 
 func (l *line) appendInSource(items []*Item) []*Item {

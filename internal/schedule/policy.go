@@ -61,6 +61,8 @@ type Source interface {
 	// Congested reports whether the source holds messages that it cannot hand over soon, because as
 	// many as it allows have not been acked.
 	Congested() bool
+	// Unacked is the number of messages that the source has out without an ack.
+	Unacked() int
 	// CanPark reports whether the parking store may be written just now.
 	CanPark() bool
 }

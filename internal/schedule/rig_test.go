@@ -42,6 +42,8 @@ type rig struct {
 	full bool
 	// writeTime is how long the journal takes to write, while all else stands still.
 	writeTime time.Duration
+	// storeTime is how long it takes to settle a message, and to read or write the parking store.
+	storeTime time.Duration
 	// unanswered stores batches, and does not tell the scheduler.
 	unanswered bool
 	// unsaved leaves the writing of batches to the test.
@@ -55,6 +57,7 @@ type rig struct {
 	cut      int
 	sequence uint64
 	flights  queue[*flying]
+	storing  queue[*Work]
 	// unread is what the source has not handed over, and unacked what it has. records is the parking store.
 	unread     []message.Message
 	unacked    map[uint64]message.Message
@@ -143,7 +146,7 @@ func (r *rig) must(err error) {
 // start begins from the journal alone, as after a crash unless stop came first.
 func (r *rig) start(unsettled ...message.Message) {
 	r.sched, r.state, r.flights = New(), checkpoint.New(), queue[*flying]{}
-	r.unacked = map[uint64]message.Message{}
+	r.unacked, r.storing = map[uint64]message.Message{}, queue[*Work]{}
 	for _, e := range r.journal {
 		r.state.Restore(e)
 	}
@@ -152,13 +155,7 @@ func (r *rig) start(unsettled ...message.Message) {
 	r.must(err)
 	r.route = NewRoute(c, r.state, r, 1)
 	for _, sequence := range slices.Sorted(maps.Keys(r.records)) {
-		rec := stored.Record{Sequence: sequence, Stamp: r.records[sequence][0].Published.UnixNano()}
-		for i, m := range r.records[sequence] {
-			if m.Subject != "" {
-				rec.Stored, rec.Tags = rec.Stored|1<<i, append(rec.Tags, c.Tag(&m))
-			}
-		}
-		r.route.Index(rec, r.now)
+		r.index(sequence)
 	}
 	r.route.Indexed()
 	r.must(r.route.SetPolicy(r.policy, anySink{}, nil, r.now))
@@ -166,6 +163,17 @@ func (r *rig) start(unsettled ...message.Message) {
 		r.admit(m)
 	}
 	r.sched.Attach(r.route, r.now)
+}
+
+// index tells the route of a record in the parking store.
+func (r *rig) index(sequence uint64) {
+	rec := stored.Record{Sequence: sequence, Stamp: r.records[sequence][0].Published.UnixNano()}
+	for i, m := range r.records[sequence] {
+		if m.Subject != "" {
+			rec.Stored, rec.Tags = rec.Stored|1<<i, append(rec.Tags, r.route.classifier.Tag(&m))
+		}
+	}
+	r.route.Index(rec, r.now)
 }
 
 // crash starts again from what is stored. The source hands over again what had no ack.
@@ -179,6 +187,9 @@ func (r *rig) crash() {
 
 // CanPark implements Source.
 func (r *rig) CanPark() bool { return r.window > 0 }
+
+// Unacked implements Source.
+func (r *rig) Unacked() int { return len(r.unacked) }
 
 // Congested implements Source.
 func (r *rig) Congested() bool { return len(r.unread) > 0 && len(r.unacked) >= r.window }
@@ -249,8 +260,13 @@ func (r *rig) read() (got bool) {
 
 // run lets time pass.
 func (r *rig) run(d time.Duration) {
-	for end := r.now + Instant(d); ; {
+	for end, spins := r.now+Instant(d), 0; ; spins++ {
 		next := r.step()
+		if next > r.now {
+			spins = 0
+		} else if spins == 50_000 {
+			r.t.Fatalf("the scheduler is busy for ever at %v", time.Duration(r.now-epoch))
+		}
 		if next > end {
 			r.now = end
 			return
@@ -273,24 +289,20 @@ func (r *rig) step() (next Instant) {
 	for _, c := range work.Calls {
 		r.call(c)
 	}
-	for _, it := range work.Ended {
-		if r.full && it.deadLetter() {
-			it.DeadLetterBlocked(r.now)
-			continue
-		}
-		if it.Settled() {
-			delete(r.unacked, it.Sequence)
-		}
-		r.ended = append(r.ended, it)
+	if len(work.Ended)+len(work.Parks)+len(work.Loads)+len(work.Deletes) > 0 {
+		r.storing.put(&work, new(position), rank{major: int64(r.now) + int64(r.storeTime)})
 	}
-	r.store(&work)
-	if saved, read := r.save(), r.read(); saved || read || len(work.Ended)+len(work.Parks)+len(work.Loads) > 0 {
+	for r.storing.due(r.now) {
+		r.store(r.storing.pop())
+		next = r.now
+	}
+	if saved, read := r.save(), r.read(); saved || read {
 		return r.now
 	}
 	if r.Congested() {
 		next = min(next, r.maintainAt)
 	}
-	return min(next, r.flights.next())
+	return min(next, r.flights.next(), r.storing.next())
 }
 
 func (r *rig) call(c Call) {
@@ -306,8 +318,18 @@ func (r *rig) call(c Call) {
 	r.flights.put(f, &f.at, rank{int64(r.now) + int64(latency), int64(len(r.sent))})
 }
 
-// store does the work of a parking store, in no time.
+// store settles messages, and does the work of a parking store.
 func (r *rig) store(work *Work) {
+	for _, it := range work.Ended {
+		if r.full && it.deadLetter() {
+			it.DeadLetterBlocked(r.now)
+			continue
+		}
+		if it.Settled() {
+			delete(r.unacked, it.Sequence)
+		}
+		r.ended = append(r.ended, it)
+	}
 	for _, park := range work.Parks {
 		var refs []stored.Ref
 		for chunk := range slices.Chunk(park.Items, stored.PerRecord) {

@@ -139,7 +139,8 @@ func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*checkpoint.Sta
 	if r.attached {
 		r.s.addSpender(r)
 		r.markDirty()
-		r.startSweep(taskWake, now)
+		r.openedAt = min(r.openedAt, now)
+		r.startSweep(taskWake|taskRetime, now)
 	}
 	return nil
 }

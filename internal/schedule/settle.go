@@ -49,7 +49,7 @@ func (it *Item) Settled() (ack bool) {
 		if _, blocked := r.blockedUntil(l); blocked && it.deadLetter() {
 			delete(r.blocked, l)
 			r.s.wake(l)
-		} else if l.unsettled == 0 && l.queue == nil && l.hold != holdLoading && (l != r.lines.only || l.front.first != nil) {
+		} else if l.unsettled == 0 && l.queue == nil && l.hold != holdLoading && (l != r.lines.only || l.since() != Never) {
 			// An ordered line can go on, and an empty one can be forgotten.
 			r.s.wake(l)
 		}

@@ -13,6 +13,7 @@ type task uint8
 
 const (
 	taskWake      task = 1 << iota // consider the line again
+	taskRetime                     // bring the line's waits forward, if a new policy says so
 	taskPurge                      // find what a purge covers
 	taskRecall                     // have the line's waits judged again
 	taskEndOutage                  // forget the line's failures, and end its backoffs
@@ -83,8 +84,14 @@ func (l *line) visit(tasks task, lastWait uint64, most int, now Instant) (work i
 			it.progress.retryAt = 0
 		}
 	}
-	if forgive || tasks&taskRecall != 0 {
+	if tasks&taskRetime != 0 {
+		l.openedAt = min(l.openedAt, now)
+	}
+	if forgive || tasks&(taskRecall|taskRetime) != 0 {
 		work = r.waits.visit(&l.waits, lastWait, most, func(t *wait) {
+			if tasks&taskRetime != 0 {
+				r.waits.retime(t)
+			}
 			if forgive {
 				r.waits.endBackoff(t)
 			}

@@ -89,9 +89,11 @@ func (w *waitList) ringOf(t *wait) *ring {
 // hold keeps a message that is in no list until due. It then returns to it.line or, if that is nil, joins
 // its line. A message that can expire is let in when it does.
 func (w *waitList) hold(it *Item, due, now Instant) {
-	if maxWait := Instant(w.route.policy.MaxWait); maxWait > 0 {
-		due = min(due, it.born+maxWait)
+	if due == Never {
+		// It waits for an older message of its collapse key, which may be in line behind the rest of its batch.
+		w.route.notes.leaveBatch(it)
 	}
+	due = w.orExpiry(due, it.born)
 	t := &wait{line: it.line, due: due, sequence: it.Sequence, born: it.born, item: it, batch: it.batch()}
 	if g := it.group(); g != nil && !g.supersedes(it) {
 		t.group, g.aside = g, t
@@ -101,6 +103,26 @@ func (w *waitList) hold(it *Item, due, now Instant) {
 		w.longSince = now
 	}
 	w.shedIfLong(t, now)
+}
+
+// orExpiry returns due, or when a message expires if that is sooner.
+func (w *waitList) orExpiry(due, born Instant) Instant {
+	if maxWait := Instant(w.route.policy.MaxWait); maxWait > 0 {
+		return min(due, born+maxWait)
+	}
+	return due
+}
+
+// retime brings a line's wait forward, as far as a new policy may have. A message that is let in too soon
+// waits again.
+func (w *waitList) retime(t *wait) {
+	due := w.orExpiry(t.due, t.born)
+	if g := t.group; g != nil && g.first != 0 {
+		due = min(due, g.dueAt(w.route))
+	}
+	if due < t.due {
+		w.setDue(t, due)
+	}
 }
 
 func (w *waitList) add(t *wait) {
@@ -283,9 +305,13 @@ func (w *waitList) loaded(t *wait, it *Item, now Instant) {
 	default:
 		w.hold(it, t.due, now)
 	}
-	if t.group != nil {
-		// The line may be waiting for this message to take an older one's place.
-		t.group.placeholder = nil
+	if t.group == nil {
+		return
+	}
+	t.group.placeholder = nil
+	// The line may be waiting for this message to take an older one's place. A line that waits for anything
+	// else may have dropped that one from memory, and would read both back again and again.
+	if t.line.hold == holdLoading {
 		w.route.s.wake(t.line)
 	}
 }
@@ -314,10 +340,22 @@ func (w *waitList) letIn(t *wait, now Instant) {
 	it.arrived = now
 	l.enter(it, now)
 	// Very many may be due at once. Those that their line cannot send soon go back to being only parked.
-	if keep := r.parked.toKeep(it); it.Ref != 0 && (l.split() || l.inMemory() > 2*keep) {
+	switch keep := r.parked.toKeep(it); {
+	case it.Ref == 0:
+	case r.parked.weight > r.parked.room() && r.gate.waiting.len() > 0:
+		r.parked.shed(l, 0)
+	case l.split() || l.inMemory() > 2*keep:
 		r.parked.shed(l, keep)
 	}
 	r.markDirty()
+}
+
+// catchUp lets in the messages in memory that were due by an earlier time. It keeps them ahead of one that
+// was published then, although the source hands over all of a backlog at once.
+func (w *waitList) catchUp(to, now Instant) {
+	for w.scheduled.messages > 0 && w.due.due(to) && w.due.first().value.item != nil {
+		w.letIn(w.due.first().value, now)
+	}
 }
 
 // longIndex is where a line has too many runs to insert at their start for every wait.
