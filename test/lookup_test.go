@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -217,4 +218,39 @@ func TestTheShopifyAppRecipe(t *testing.T) {
 	w.until("one shop's outage", func() bool { return w.route("shopify-app").LinesIn.Outage == 1 })
 	w.run("lookup", "put", "shopify-app", "small", `{"token":"token-of-small"}`)
 	w.awaitOutcomes(2, 0, 0)
+}
+
+func TestDocumentedLookupPermissionsAreEnough(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../docs/guarantees.md")
+	must(t, err)
+	conf := string(regexp.MustCompile("(?s)```conf\r?\n(.*?)```").FindSubmatch(page)[1])
+	row := regexp.MustCompile("(?m)^\\| a `lookup` .*").FindString(string(page))
+	reading, writing, _ := strings.Cut(row, "For `shaper lookup")
+	grant := func(text string) (subjects string) {
+		for _, subject := range regexp.MustCompile("`(\\$[^`]+)`").FindAllStringSubmatch(text, -1) {
+			subjects += fmt.Sprintf("%q\n", strings.ReplaceAll(subject[1], "BUCKET", "tenants"))
+		}
+		return "publish: [\n" + subjects
+	}
+	worker, commands, _ := strings.Cut(conf, "COMMANDS")
+	r := newRigWithFile(t, strings.Replace(worker, "publish: [", grant(reading), 1)+"COMMANDS"+strings.Replace(commands, "publish: [", grant(reading+writing), 1)+`
+no_auth_user: admin
+authorization { users: [
+  { user: admin, password: p }
+  { user: worker, password: p, permissions: $WORKER }
+  { user: commands, password: p, permissions: $COMMANDS }
+] }`)
+	file := func(user string) string {
+		return r.file(fmt.Sprintf("user = %q\npassword = 'p'\n", user) + routeOn("r", perKey, fromTenants, ownToken))
+	}
+	operator := newWorker(t, file("commands"))
+	for _, key := range []string{"a", "b", "c"} {
+		operator.run("lookup", "put", "r", key, `{"token":"t"}`)
+	}
+	operator.run("lookup", "delete", "r", "b")
+	wantContains(t, operator.run("lookup", "list", "r"), "a\nc\n")
+	newWorker(t, file("worker")).start()
+	r.put("jobs.r.c", "")
+	r.api.awaitTo("/r/c", 1)
 }

@@ -22,6 +22,7 @@ var mainPaths = []string{
 	"TestOwnStoreDeletedUnderAWorker",
 	"TestEverythingWorksInAFullStoreOncePublishersStop",
 	"TestCoreRouteIsHandedOverWhole",
+	"TestLinesShareAnEntryAndFollowItsChanges",
 }
 
 func TestOldestServer(t *testing.T) {

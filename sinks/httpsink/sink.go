@@ -3,6 +3,7 @@ package httpsink
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"net/netip"
 	"slices"
@@ -158,6 +159,10 @@ func (s Sink) newSender() (*sender, error) {
 	}
 	secrets := s.allSecrets(authIn(requests.url.URL()))
 	hidden := newSecrets(slices.Concat(secrets, s.Private)...)
+	if !requests.url.FixedHost() {
+		// Calls to many hosts seldom find a connection open, and a resumed handshake checks no certificate chain.
+		transport.TLSClientConfig.ClientSessionCache = tls.NewLRUClientSessionCache(recentTenants)
+	}
 	tokens := newTokens(s, requests.grant, transport, hidden)
 	if requests.url.LooksUpHost() {
 		transport = guard(s.AllowNetworks).protect(transport)
