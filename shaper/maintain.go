@@ -86,5 +86,6 @@ func (r *runner) everySecondLocked(now schedule.Instant) {
 		}
 	}
 	r.orders.purgeLocked(now)
+	r.orders.retireCancelsLocked(now)
 	r.monitor.sampleLocked(source, now)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store/control"
+	"github.com/shaper/shaper/internal/stored"
 )
 
 // orderQueue carries out the operators' orders that happen once, and then takes them off the record.
@@ -16,10 +17,14 @@ type orderQueue struct {
 	runner *runner
 	purges []control.Purge // not finished yet
 	resets []control.Reset // carried out, and still on record
+	// cancels has the orders to drop single messages. None is taken off the record before retireAt.
+	cancels  map[stored.Identity]*cancellation
+	retireAt schedule.Instant
 }
 
 // setLocked takes the route's orders as they are now recorded.
 func (q *orderQueue) setLocked(orders control.Orders, now schedule.Instant) {
+	q.setCancelsLocked(orders.Cancels, now)
 	q.purges = slices.Clone(orders.Purges)
 	q.purgeLocked(now)
 	for _, reset := range orders.Resets {

@@ -28,16 +28,16 @@ type settler struct {
 // step holds the messages that wait for one of a settler's steps. One group is under way at a time.
 type step struct {
 	waiting []*schedule.Item
-	busy    bool
+	busy    []*schedule.Item // the group that is under way
 }
 
 // take returns the next group, or nil. The caller clears busy when the group is done.
 func (s *step) take() []*schedule.Item {
-	if s.busy || len(s.waiting) == 0 {
+	if s.busy != nil || len(s.waiting) == 0 {
 		return nil
 	}
 	group := s.waiting
-	s.waiting, s.busy = nil, true
+	s.waiting, s.busy = nil, group
 	return group
 }
 
@@ -80,7 +80,7 @@ func (s *settler) storeLettersLocked() {
 	letters := lettersOf(r.plan, group)
 	var errs []error
 	r.startTaskLocked(func() { errs = r.stores.deadLetters.Put(r.writes, letters) }, func(now schedule.Instant) {
-		s.letters.busy, s.letterProblem = false, nil
+		s.letters.busy, s.letterProblem = nil, nil
 		for i, it := range group {
 			if errs == nil || errs[i] == nil {
 				s.afterLetterLocked(it)
@@ -130,7 +130,7 @@ func (s *settler) publishResultsLocked() {
 		tellReader(r.reader, group)
 		err = publishResults(r.writes, r.stores, p, group)
 	}, func(schedule.Instant) {
-		s.results.busy = false
+		s.results.busy = nil
 		if err != nil {
 			r.monitor.warnRarelyLocked("results", "some results could not be published", zap.Error(err))
 		}
@@ -146,6 +146,7 @@ func (s *settler) settleLocked(it *schedule.Item) {
 	r := s.runner
 	countOutcome(r.totals, it)
 	s.settled++
+	r.orders.settledLocked(it)
 	s.markDue = s.markDue || s.runner.route.Collapses()
 	if d := it.Disposition; d != nil {
 		// A delivery is recorded with its call.

@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/shaper/shaper/internal/inquiry"
 	"github.com/shaper/shaper/internal/logqueue"
 	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store"
@@ -39,6 +40,8 @@ type Worker struct {
 	// stalledSeconds is how long the watchdog has waited for the worker's locks.
 	stalledSeconds atomic.Int32
 	configRefused  atomic.Bool
+	// inquiries counts the questions that are being answered.
+	inquiries atomic.Int32
 	// stuck ends when the watchdog gives the worker up.
 	stuck     context.Context
 	markStuck context.CancelFunc
@@ -378,6 +381,10 @@ func (w *Worker) Trend(routeID string) stats.Trend {
 }
 
 func (w *Worker) answerStatus(m *nats.Msg) {
+	if routeID := m.Header.Get(inquiry.Header); routeID != "" {
+		w.answerInquiry(routeID, m)
+		return
+	}
 	if routeID := m.Header.Get(trend.RequestHeader); routeID != "" {
 		reply, _ := json.Marshal(w.Trend(routeID)) // nothing in it can fail to marshal
 		_ = m.Respond(reply)                       // the dashboard shows a gap if a worker does not answer

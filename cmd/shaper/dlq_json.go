@@ -22,19 +22,19 @@ func (t exactText) MarshalJSON() ([]byte, error) {
 }
 
 type letterReport struct {
-	Sequence  uint64                 `json:"sequence"`
-	Stored    time.Time              `json:"stored"`
-	Route     string                 `json:"route"`
-	RouteID   string                 `json:"route_id"`
-	Reason    message.Reason         `json:"reason"`
-	Detail    exactText              `json:"detail"`
-	Subject   exactText              `json:"subject"`
-	Key       exactText              `json:"key"`
-	Published time.Time              `json:"published"`
-	Attempts  int                    `json:"attempts"`
-	ID        string                 `json:"id"`
-	Headers   map[string][]exactText `json:"headers,omitempty"`
-	Body      *exactText             `json:"body,omitempty"`
+	Sequence  uint64         `json:"sequence"`
+	Stored    time.Time      `json:"stored"`
+	Route     string         `json:"route"`
+	RouteID   string         `json:"route_id"`
+	Reason    message.Reason `json:"reason"`
+	Detail    exactText      `json:"detail"`
+	Subject   exactText      `json:"subject"`
+	Key       exactText      `json:"key"`
+	Published time.Time      `json:"published"`
+	Attempts  int            `json:"attempts"`
+	ID        string         `json:"id"`
+
+	exactContent
 }
 
 // printJSON writes one array, a letter at a time.
@@ -49,12 +49,7 @@ func (job letterJob) printJSON(ctx context.Context, whole bool) (uint64, error) 
 			Published: m.Published, Attempts: m.Attempts, ID: k.ID,
 		}
 		if whole {
-			report.Headers, report.Body = map[string][]exactText{}, new(exactText(m.Body))
-			for name, values := range m.Header {
-				for _, value := range values {
-					report.Headers[name] = append(report.Headers[name], exactText(value))
-				}
-			}
+			report.exactContent = contentOf(m)
 		}
 		line, err := json.Marshal(report)
 		if err == nil {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -147,11 +145,7 @@ func (job letterJob) printWhole(ctx context.Context, described bool) (uint64, er
 		if n > 1 {
 			text.WriteString("\n")
 		}
-		field := func(name, value string) {
-			if value != "" {
-				fmt.Fprintf(&text, "%s %s\n", style.Dim(fmt.Sprintf("%-10s", name)), term.Safe(value))
-			}
-		}
+		field := fieldWriter(&text, style)
 		fmt.Fprintln(&text, style.Bold(fmt.Sprint("Dead letter ", k.Sequence)))
 		field("Route", k.Route)
 		field("Reason", string(k.Reason))
@@ -162,16 +156,7 @@ func (job letterJob) printWhole(ctx context.Context, described bool) (uint64, er
 		field("Stored", k.Time.Local().Format(time.RFC3339))
 		field("Attempts", strconv.Itoa(m.Attempts))
 		field("ID", k.ID)
-		for _, name := range slices.Sorted(maps.Keys(m.Header)) {
-			for _, value := range m.Header[name] {
-				field("Header", name+": "+value)
-			}
-		}
-		field("Body", term.Bytes(len(m.Body)))
-		// The indent keeps a body from posing as the fields of another letter.
-		for line := range strings.Lines(string(m.Body)) {
-			fmt.Fprintln(&text, " ", term.Safe(strings.TrimSuffix(line, "\n")))
-		}
+		writeContent(&text, style, m)
 		_, err := io.WriteString(out, text.String())
 		return err
 	})

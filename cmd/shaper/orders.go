@@ -9,13 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/config"
 	"github.com/shaper/shaper/internal/overview"
-	"github.com/shaper/shaper/internal/schedule"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/control"
 	"github.com/shaper/shaper/internal/store/lease"
+	"github.com/shaper/shaper/internal/support"
 	"github.com/shaper/shaper/shaper"
 )
 
@@ -35,8 +34,8 @@ func findTarget(cmd *cobra.Command, name string, need config.Need) (orderTarget,
 		return orderTarget{}, err
 	}
 	t := orderTarget{file: file}
-	if flag := cmd.Flag("key"); flag.Changed {
-		t.key = new([]byte(flag.Value.String()))
+	if key := keyFlag(cmd); key != nil {
+		t.key = new([]byte(*key))
 	}
 	t.route, err = findRoute(file, name)
 	return t, err
@@ -49,11 +48,7 @@ func findLine(cmd *cobra.Command, name string) (orderTarget, error) {
 	if err != nil || t.key == nil {
 		return t, err
 	}
-	var limits []budget.Limit
-	for _, limit := range t.route.Limits {
-		limits = append(limits, budget.Limit{Key: limit.Key})
-	}
-	lines, err := schedule.NewClassifier(schedule.Shape{Key: t.route.Key, Ordered: t.route.Ordered, Priority: t.route.Priority, Bucket: t.route.Lookup.Bucket, LookupKey: t.route.Lookup.Key}, limits)
+	lines, err := support.Classifier(t.route)
 	if err == nil && !lines.Keyed() {
 		return t, wrongCall("route %s has one line and no keys, so --key does not apply", t.route.Name)
 	}

@@ -22,14 +22,18 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status [ROUTE...]",
 		Short: "Show what waits on each route, why, and for how long",
 		Long: `Show each route across all workers: its traffic against its limits, its backlog, its busiest keys,
-and what holds it back. With no worker running, it shows what NATS holds.`,
+and what holds it back. With no worker running, it shows what NATS holds.
+
+With --key, show what waits for one key of a route and why, and what is left of its budgets.`,
 		Example: `  shaper status
   shaper status sms --watch
+  shaper status sms --key acme
   shaper status --json | jq '.routes[] | {name, backlog}'`,
 		ValidArgsFunction: completeRouteFlag,
 		RunE:              showStatus,
 	}
 	cmd.Flags().BoolP("watch", "w", false, "show it again every second, until interrupted")
+	cmd.Flags().String("key", "", "show one `key`: that of a line, or of a limit")
 	addJSONFlag(cmd)
 	return cmd
 }
@@ -43,6 +47,9 @@ func showStatus(cmd *cobra.Command, names []string) error {
 	// and does not keep the next one from the data folder.
 	look := func(w io.Writer) error {
 		return withSpace(cmd, file, func(ctx context.Context, space store.Space) error {
+			if key := keyFlag(cmd); key != nil {
+				return showKey(ctx, cmd, w, space, file, names, *key)
+			}
 			o, err := gatherStatus(ctx, space, file, names)
 			if err != nil {
 				return err

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/internal/table"
 	"github.com/shaper/shaper/message"
 )
@@ -12,6 +13,8 @@ import (
 type purges struct {
 	route Instant
 	lines map[string]Instant
+	// cancelled has the single messages that are to be dropped.
+	cancelled map[stored.Identity]bool
 	// found is set when a sweep meets a line that may still have a message to drop. checking is set
 	// while a sweep is under way that began after the source had handed over all that is to be dropped.
 	found, checking bool
@@ -23,6 +26,9 @@ var purged = &Disposition{Reason: message.ReasonPurged, Detail: "an operator pur
 func (p *purges) before(key string) Instant { return max(p.route, p.lines[key]) }
 
 func (p *purges) cover(it *Item) bool {
+	if len(p.cancelled) > 0 && p.cancelled[it.Identity()] {
+		return true
+	}
 	before := p.route
 	if len(p.lines) > 0 {
 		before = p.before(table.ShortKey(it.Key))

@@ -48,11 +48,17 @@ func (s Stream) fromLeader(ctx context.Context, q query) (*Stored, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	m := &Stored{Subject: r.Message.Subject, Sequence: r.Message.Sequence, Data: r.Message.Data, Time: r.Message.Time}
+	m, err := r.stored()
+	return m, s.wrap(err)
+}
+
+// stored returns the message in the leader's answer to a get.
+func (r *response) stored() (m *Stored, err error) {
+	m = &Stored{Subject: r.Message.Subject, Sequence: r.Message.Sequence, Data: r.Message.Data, Time: r.Message.Time}
 	if len(r.Message.Header) > 0 {
 		m.Header, err = nats.DecodeHeadersMsg(r.Message.Header)
 	}
-	return m, s.wrap(err)
+	return m, err
 }
 
 // fromDirect returns the message in the answer to a direct get, or nil.

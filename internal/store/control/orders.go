@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/stored"
 )
 
 // Orders is all that is in force for one route or one shared limit. Keys are users' data, so they are
@@ -25,6 +26,7 @@ type Orders struct {
 	Rates      []Rate   `json:"rates,omitempty"`
 	Purges     []Purge  `json:"purges,omitempty"`
 	Resets     []Reset  `json:"resets,omitempty"`
+	Cancels    []Cancel `json:"cancels,omitempty"`
 }
 
 // Rate replaces the rate of a limit, or of one of its keys.
@@ -43,6 +45,26 @@ type Rate struct {
 type Purge struct {
 	Key    *[]byte   `json:"key,omitempty"`
 	Before time.Time `json:"before"`
+}
+
+// Cancel drops one waiting message. The worker removes the order once the message is settled.
+type Cancel struct {
+	stored.Identity
+
+	// Key is that of the message's line, and Parked is where the message was parked, if it was.
+	Key    []byte     `json:"key,omitempty"`
+	Parked stored.Ref `json:"parked,omitempty"`
+}
+
+// AddCancel adds c, in place of any earlier order for the same message.
+func (o *Orders) AddCancel(c Cancel) {
+	o.RemoveCancel(c.Identity)
+	o.Cancels = append(o.Cancels, c)
+}
+
+// RemoveCancel removes the order to cancel a message.
+func (o *Orders) RemoveCancel(id stored.Identity) {
+	o.Cancels = slices.DeleteFunc(o.Cancels, func(c Cancel) bool { return c.Identity == id })
 }
 
 // Reset ends what the receiver's answers hold back: for the route and all its lines, or for one line.
@@ -66,7 +88,7 @@ func (o *Orders) RemoveReset(r Reset) { o.Resets = slices.DeleteFunc(o.Resets, r
 
 // Empty reports whether no order is in force.
 func (o *Orders) Empty() bool {
-	return !o.Paused && len(o.PausedKeys) == 0 && len(o.Rates) == 0 && len(o.Purges) == 0 && len(o.Resets) == 0
+	return !o.Paused && len(o.PausedKeys) == 0 && len(o.Rates) == 0 && len(o.Purges) == 0 && len(o.Resets) == 0 && len(o.Cancels) == 0
 }
 
 // Pause holds one line, or the whole route if key is nil.

@@ -17,11 +17,12 @@ import (
 	"github.com/shaper/shaper/internal/timer"
 )
 
-// format is the version of the bucket, and of a value with no Resets. A value that has them takes
-// resetFormat, so that an earlier release does not pass over them unawares.
+// format is the version of the bucket, and of most values. A value with Resets takes resetFormat, and one
+// with Cancels takes cancelFormat, so that an earlier release does not pass over them unawares.
 const (
-	format      = 1
-	resetFormat = 2
+	format       = 1
+	resetFormat  = 2
+	cancelFormat = 3
 )
 
 type record struct {
@@ -129,6 +130,9 @@ func (s *Store) tryChange(ctx context.Context, owner string, edit func(*Orders))
 	if len(orders.Resets) > 0 {
 		version = resetFormat
 	}
+	if len(orders.Cancels) > 0 {
+		version = cancelFormat
+	}
 	value, err := json.Marshal(record{version, orders})
 	if err != nil || bytes.Equal(value, old.Data) {
 		return err
@@ -190,7 +194,7 @@ func decode(value []byte) (Orders, error) {
 	}
 	var r record
 	err := json.Unmarshal(value, &r)
-	if r.Version > resetFormat {
+	if r.Version > cancelFormat {
 		return Orders{}, store.ErrNewerFormat
 	}
 	return r.Orders, err

@@ -14,6 +14,7 @@ package history
 import (
 	"time"
 
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -24,19 +25,14 @@ const (
 	DeadLettered = "dead_lettered"
 )
 
-// Identity tells a message from every other of its route.
-type Identity struct {
-	Sequence uint64 `json:"sequence"`
-	// Published is in Unix nanoseconds.
-	Published int64 `json:"published"`
-}
-
 // IdentityOf returns a message's Identity.
-func IdentityOf(m *message.Message) Identity { return Identity{m.Sequence, m.Published.UnixNano()} }
+func IdentityOf(m *message.Message) stored.Identity {
+	return stored.Identity{Sequence: m.Sequence, Published: m.Published.UnixNano()}
+}
 
 // Message is what is known of one message on one route.
 type Message struct {
-	Identity `json:"-"`
+	stored.Identity `json:"-"`
 
 	RouteID string `json:"route_id"`
 	// ID is shaper's own, and MessageID is the publisher's Nats-Msg-Id.

@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
@@ -38,9 +39,9 @@ func parseName(id string) (n name, ok bool) {
 }
 
 // ParseID returns the Identity that an ID of shaper's own has if it belongs to a route of this origin.
-func ParseID(id string, origin message.Origin) (Identity, bool) {
+func ParseID(id string, origin message.Origin) (stored.Identity, bool) {
 	n, ok := parseName(id)
-	return Identity{n.place ^ binary.BigEndian.Uint64(origin[:]), n.published}, ok
+	return stored.Identity{Sequence: n.place ^ binary.BigEndian.Uint64(origin[:]), Published: n.published}, ok
 }
 
 // term is the same for up to 16 neighbours that were published within a second, to keep indexes small.

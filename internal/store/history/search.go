@@ -217,7 +217,7 @@ func (s *search) mayMatch(x *index) bool {
 // keepNewest leaves only the newest n in found, and returns them, oldest first.
 func (s *search) keepNewest(n int) []*match {
 	all := slices.SortedFunc(maps.Values(s.found), func(a, b *match) int {
-		return cmp.Or(cmp.Compare(a.last, b.last), cmp.Compare(a.Published, b.Published), cmp.Compare(a.Sequence, b.Sequence))
+		return cmp.Or(cmp.Compare(a.last, b.last), a.Compare(b.Identity))
 	})
 	older := max(len(all)-n, 0)
 	for _, m := range all[:older] {
