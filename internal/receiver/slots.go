@@ -56,7 +56,12 @@ func (r *Route) lineSlots(l *Line, now Instant) Hold {
 
 // answering reports whether a line's calls are succeeding, in about the time that the route's take.
 func (r *Route) answering(l *Line, now Instant) bool {
-	return !l.Troubled() && now-l.heardAt <= max(Instant(hungAfter), 2*r.slots.latency)
+	since := l.heardAt
+	if l.Troubled() {
+		// One bad message among good ones must not stop the line until its calls that hang have ended.
+		since = l.accepted.last
+	}
+	return now-since <= max(Instant(hungAfter), 2*r.slots.latency)
 }
 
 // routeSlots returns the cap that the route's calls in flight have reached, if any applies to l.

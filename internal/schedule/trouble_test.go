@@ -238,3 +238,20 @@ func TestANoteOfFormat1IsRewritten(t *testing.T) {
 	want(t, "format 2", state.Values.Get("m\x0e\xd0\x0f"), "\x04\xa0\x1f\x00\x02rejected HTTP 400")
 	want(t, "values", state.Values.Len(), 1)
 }
+
+func TestALineKeepsItsRateWhileAFewOfItsMessagesHang(t *testing.T) {
+	for _, shape := range []Shape{{}, bySubject} {
+		r := newRig(t, shape, adaptive(leaky("100/s")))
+		hangs := func(s sent) bool { return s.sequences[0]%50 == 0 }
+		r.answer = when(hangs, failed)
+		r.callTime = func(s sent) time.Duration {
+			if hangs(s) {
+				return 30 * time.Second
+			}
+			return 5 * ms
+		}
+		r.publish("a", 13_000)
+		r.run(2 * time.Minute)
+		wantBetween(t, "calls with the key "+shape.Key, len(r.sent), 11_640, 12_001)
+	}
+}
