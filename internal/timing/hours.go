@@ -105,6 +105,9 @@ func (h Hours) NextOpen(t time.Time, zone *time.Location) time.Time {
 	for t = t.In(zone); !h.IsZero(); {
 		opens := t.Add(h.closedFor(t))
 		_, offsetChanges := t.ZoneBounds()
+		if !offsetChanges.IsZero() && !offsetChanges.After(t) {
+			offsetChanges = offsetChanges.Add(day) // ZoneBounds ends a leap year a day early.
+		}
 		if offsetChanges.IsZero() || opens.Before(offsetChanges) {
 			return opens
 		}

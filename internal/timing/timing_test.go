@@ -122,3 +122,26 @@ func TestZoneRefusesWhatIsNoZone(t *testing.T) {
 		}
 	}
 }
+
+func TestHoursOpenOnTheLastDayOfALeapYear(t *testing.T) {
+	hours, err := ParseHours([]string{"09:00-17:00"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{"Europe/Paris", "Australia/Sydney"} {
+		zone, err := Zone(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, year := range []int{2028, 2040} {
+			for day := 30; day <= 32; day++ {
+				opens := time.Date(year, 12, day, 9, 0, 0, 0, zone)
+				for from, want := range map[time.Time]time.Time{opens.Add(-15 * time.Hour): opens, opens.Add(time.Hour): opens.Add(time.Hour)} {
+					if got := hours.NextOpen(from, zone); !got.Equal(want) {
+						t.Errorf("from %v: got %v, want %v", from, got, want)
+					}
+				}
+			}
+		}
+	}
+}
