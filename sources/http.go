@@ -82,8 +82,8 @@ func (a *acceptor) accept(w http.ResponseWriter, r *http.Request) (*shaper.Calle
 	if refusal := cmp.Or(a.authorize(r), checkRequest(r)); refusal != nil {
 		return nil, refusal
 	}
-	r.Header.Del(tokenHeader)
-	r.Header.Del("Upgrade") // Some clients offer HTTP/2 this way, and do as well without it.
+	delete(r.Header, tokenHeader)
+	delete(r.Header, "Upgrade") // Some clients offer HTTP/2 this way, and do as well without it.
 	body := &bodyReader{acceptor: a, from: r.Body, control: http.NewResponseController(w)}
 	data, refusal := body.readAll(r.ContentLength)
 	if refusal != nil {

@@ -36,6 +36,8 @@ func (l liveRoute) text(address string) string {
 		l.route, address, l.source, l.limits, l.sink)
 }
 
+func freeAddress(t *testing.T) string { return testkit.Loopback(testkit.Port(t)) }
+
 func paced(rate string, keys ...string) string {
 	return fmt.Sprintf("[[route.limit]]\nalgorithm = 'leaky_bucket'\nrate = %q\n%s\n", rate, strings.Join(keys, "\n"))
 }
@@ -46,7 +48,7 @@ const roomy = "[[route.limit]]\nalgorithm = 'token_bucket'\nrate = '100000/10s'\
 // startProxy starts a worker. The first of a rig holds the route.
 func (r *rig) startProxy(l liveRoute) proxy {
 	r.t.Helper()
-	address := testkit.Loopback(testkit.Port(r.t))
+	address := freeAddress(r.t)
 	return proxy{r.start(l.text(address)), address}
 }
 
@@ -336,7 +338,7 @@ func TestCallersWaitOutACrashWithTheDocumentedPermissions(t *testing.T) {
 		"{ user: commands, password: p, permissions: $COMMANDS }] }")
 	var proxies []proxy
 	for range 2 {
-		address := testkit.Loopback(testkit.Port(t))
+		address := freeAddress(t)
 		proxies = append(proxies, proxy{r.start("user = 'worker'\npassword = 'p'\n" + liveRoute{limits: roomy}.text(address)), address})
 	}
 	wantAnswer(t, "through another worker", proxies[1].ask("/", ""), "200")

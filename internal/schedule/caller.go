@@ -100,7 +100,7 @@ func (c *Call) ActualCosts() (texts []string) {
 func (l *line) concludeCaller(call receiver.Call, it *Item, a *message.Answer, now Instant) {
 	l.keepPause(l.route.receiver.Answered(&l.receiver, call, a, &receiver.History{}, false, now))
 	it.Attempts++
-	if a.Status == 0 {
+	if a.Status == 0 && a.Outcome != message.Delivered {
 		it.Disposition = &Disposition{Reason: message.ReasonNoAnswer, Detail: a.Detail, Drop: true}
 	}
 	it.end()

@@ -58,7 +58,11 @@ func newMessageMakers(routes []shaper.Route, given map[string]string) ([]*messag
 				delete(unused, name)
 			}
 		}
-		m, err := newMessageMaker(subjectsOf(route), values)
+		subjects := subjectsOf(route)
+		if _, takesCallers := route.Source.(shaper.CallerSource); takesCallers {
+			subjects = []string{requestLine(values)}
+		}
+		m, err := newMessageMaker(subjects, values)
 		if err != nil {
 			return nil, err
 		}
@@ -189,6 +193,26 @@ func fillSubject(pattern string, values map[string]string) string {
 		}
 	}
 	return strings.Join(tokens, ".")
+}
+
+// requestLine returns the subject of a waiting caller, with its method and every segment that values names.
+func requestLine(values map[string]string) string {
+	segments := []string{defaultValue}
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		place, ok := strings.CutPrefix(name, "path.")
+		if !ok && name != "path" {
+			continue
+		}
+		n, _ := strconv.Atoi(strings.TrimSuffix(place, "+"))
+		n = max(n, 1)
+		for len(segments) < n {
+			segments = append(segments, defaultValue)
+		}
+		if segments[n-1] == defaultValue {
+			segments[n-1] = values[name]
+		}
+	}
+	return cmp.Or(values["method"], "POST") + " /" + strings.Join(segments, "/")
 }
 
 func isWildcard(token string) bool { return token == "*" || token == ">" }

@@ -199,6 +199,9 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 	if f.costs != nil || len(f.judge.rules) > 0 {
 		theirs["Accept-Encoding"] = []string{"identity"} // The answer has to be read on its way.
 	}
+	if len(f.ownHeaders) == 0 {
+		return
+	}
 	f.buildErr = f.ownHeaders.build(out, []*shaper.Message{m}, f.tenant.basic, f.token.value)
 	if f.tenant.sign != nil {
 		f.tenant.sign(out.Header, cmp.Or(theirs.Get("Idempotency-Key"), m.ID()), m.Body)

@@ -109,7 +109,7 @@ func (c *checker) checkIdentities() {
 		stored[m.ID] = true
 	}
 	for _, call := range c.Calls {
-		if m, offered := c.Offered[call.ID]; !stored[call.ID] && (!offered || !c.forgotten(m.OfferedAt)) {
+		if m, offered := c.Offered[call.ID]; !stored[call.ID] && (!offered || m.Route != callersRoute && !c.forgotten(m.OfferedAt)) {
 			c.violate("invented", "%+v was never published", call)
 		}
 		key := call.IdempotencyKey

@@ -90,6 +90,13 @@ var routes = []route{{
 	traffic: []traffic{feed(40, 1, oneKey("stuck")), feed(40, 1, oneKey("healthy"))},
 	checks:  []routeCheck{allDelivered}, steadyKeys: []string{"stuck", "healthy"},
 }, {
+	// Each worker alone is asked for the whole limit.
+	name:     callersRoute,
+	limit:    limit{Algorithm: leakyBucket, Count: 15, Period: time.Second},
+	settings: "max_wait = '2s'",
+	traffic:  []traffic{callEachWorker(9)},
+	checks:   []routeCheck{calledOnce},
+}, {
 	name:     "later",
 	limit:    limit{Algorithm: leakyBucket, Count: 14, Period: time.Second},
 	settings: "not_before = '{header.Send-At}'",
@@ -148,6 +155,8 @@ var temporaryQuota = limit{Algorithm: slidingWindow, Count: 2, Period: time.Seco
 // workerFile is a worker's configuration, apart from the routes.
 type workerFile struct {
 	worker, natsURL, receiverURL string
+	// listen is where the worker takes callers.
+	listen string
 	// changing is the present limit of the route "changing".
 	changing limit
 	// speedUp multiplies every rate.
@@ -165,10 +174,14 @@ func (f workerFile) String() string {
 		} else if r.hours != nil {
 			text.WriteString("hours = ['00:00-24:00']\n")
 		}
+		path, retry := "/{subject.2}/{subject.3}", "retry = { backoff = '50ms', max_backoff = '1s' }\n"
+		if r.name == callersRoute {
+			r.source, path, retry = fmt.Sprintf("type = 'http', listen = %q", f.listen), "", ""
+		}
 		fmt.Fprintf(&text, "source = { %s }\n", cmp.Or(r.source, "subjects = ['in."+r.name+".*']"))
-		fmt.Fprintf(&text, "sink = { type = 'http', url = '%s/{subject.2}/{subject.3}', headers.Worker = %q, concurrency = %d, timeout = '5s' }\n",
-			f.receiverURL, f.worker, concurrency)
-		text.WriteString("retry = { backoff = '50ms', max_backoff = '1s' }\n")
+		fmt.Fprintf(&text, "sink = { type = 'http', url = '%s', headers.Worker = %q, concurrency = %d, timeout = '5s' }\n",
+			f.receiverURL+path, f.worker, concurrency)
+		text.WriteString(retry)
 		if r.sharesLimit {
 			text.WriteString("shared_limits = ['shared']\n")
 		}

@@ -116,7 +116,7 @@ func start(t *testing.T) *run {
 	for i := range 3 {
 		w := r.newWorker(fmt.Sprint("worker", i+1))
 		w.node = startNode(t, r.dir, w.file.worker, func() *exec.Cmd { return testkit.Command(r.binary, "run", "-c", w.path) })
-		r.workers = append(r.workers, w)
+		r.workers, r.publisher.listeners = append(r.workers, w), append(r.publisher.listeners, w.file.listen)
 	}
 	return r
 }
@@ -125,6 +125,7 @@ func start(t *testing.T) *run {
 func (r *run) newWorker(name string) *worker {
 	w := &worker{link: r.cluster.newLink(r.t), path: filepath.Join(r.dir, name+".toml")}
 	w.file = workerFile{worker: name, natsURL: w.link.urls(), receiverURL: r.receiver.url, changing: changingLimits[0], speedUp: 1}
+	w.file.listen = testkit.Loopback(testkit.Port(r.t))
 	natstest.Must(r.t, replaceFile(w.path, w.file.String()))
 	return w
 }

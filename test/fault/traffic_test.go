@@ -25,6 +25,8 @@ type traffic func(ctx context.Context, p *publisher, route string)
 type publisher struct {
 	js    jetstream.JetStream
 	clock clock
+	// listeners are the addresses at which the workers take callers.
+	listeners []string
 
 	mu      sync.Mutex
 	offered map[int]message
