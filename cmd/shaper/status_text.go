@@ -79,7 +79,10 @@ func statusRow(style term.Style, r overview.Route) []string {
 		backlog = term.Count(r.Backlog)
 	}
 	if r.Running && r.Backlog > 0 {
-		oldest, drain = seconds(r.OldestWaitSeconds), "unknown"
+		oldest, drain = "unknown", "unknown"
+		if r.Backlog > r.Unread {
+			oldest = seconds(r.OldestWaitSeconds)
+		}
 		if r.DrainSeconds != nil {
 			drain = seconds(*r.DrainSeconds)
 		}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 
 	"github.com/shaper/shaper/internal/store"
+	"github.com/shaper/shaper/shaper"
 	"github.com/shaper/shaper/stats"
 )
 
@@ -31,6 +32,8 @@ type Source interface {
 	// Status returns the worker's report, and Trend its part of a route's last hour.
 	Status() stats.Worker
 	Trend(routeID string) stats.Trend
+	// Routes returns those of the file that is in force.
+	Routes() []shaper.Route
 	// ConfigValid is false while the file on disk has a mistake, so that the worker runs an earlier version.
 	ConfigValid() bool
 	// DroppedLogLines counts the lines that the log could not take.
@@ -45,7 +48,7 @@ func Handler(source Source, version string) http.Handler {
 	mux.Handle("GET /healthz", probe(source.Healthy, "ok"))
 	mux.Handle("GET /readyz", probe(source.Ready, "ready"))
 	mux.Handle("GET /metrics", metricsHandler(source, version))
-	(&api{source: source}).register(mux)
+	(&api{source: source, searches: make(chan struct{}, searchesAtOnce)}).register(mux)
 	dashboard, _ := fs.Sub(embedded, "dashboard") // The name is valid.
 	mux.Handle("GET /", http.FileServerFS(dashboard))
 

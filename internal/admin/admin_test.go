@@ -17,6 +17,7 @@ import (
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/deadletter"
 	"github.com/shaper/shaper/message"
+	"github.com/shaper/shaper/shaper"
 	"github.com/shaper/shaper/stats"
 )
 
@@ -36,6 +37,7 @@ func (w worker) Ready() error               { return w.notReady }
 func (w worker) ConfigValid() bool          { return !w.badFile }
 func (w worker) Status() stats.Worker       { return stats.Worker{Worker: "w1", Routes: w.routes} }
 func (w worker) Trend(string) stats.Trend   { return stats.Trend{Worker: "w1", Points: w.points} }
+func (w worker) Routes() []shaper.Route     { return nil }
 func (w worker) Space() (store.Space, bool) { return w.space, w.space.JS != nil }
 
 func request(source admin.Source, method, path string) (int, string) {

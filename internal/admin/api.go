@@ -16,6 +16,8 @@ type api struct {
 	source   Source
 	gatherer overview.Gatherer
 	letters  letterCounter
+	// searches has an element for each search that is running.
+	searches chan struct{}
 }
 
 var errNoConnection = errors.New("this worker has no connection to NATS")
@@ -24,6 +26,7 @@ func (a *api) register(mux *http.ServeMux) {
 	mux.Handle("GET /api/status", inJSON(a.status))
 	mux.Handle("GET /api/trend", inJSON(a.trend))
 	mux.Handle("GET /api/dead-letters", inJSON(a.deadLetters))
+	a.registerSearches(mux)
 }
 
 // inJSON serves what find returns, or 503 with its error as text.
@@ -51,9 +54,9 @@ func (a *api) space() (store.Space, bool) {
 func (a *api) status(r *http.Request) (overview.Overview, error) {
 	space, connected := a.space()
 	if !connected {
-		return overview.Alone(a.source.Status()), nil
+		return overviewWithoutAnswers(overview.Alone(a.source.Status())), nil
 	}
-	return a.gatherer.Gather(r.Context(), space, a.source.Status()), nil
+	return overviewWithoutAnswers(a.gatherer.Gather(r.Context(), space, a.source.Status())), nil
 }
 
 func (a *api) trend(r *http.Request) ([]stats.Point, error) {

@@ -165,6 +165,18 @@ func (b *browser) press(key string) {
 	b.call("Input.dispatchKeyEvent", params{"type": "keyUp", "key": key, "windowsVirtualKeyCode": code}, nil)
 }
 
+// tabTo presses Tab until an element that matches the selector has the focus.
+func (b *browser) tabTo(selector string) {
+	b.t.Helper()
+	for range 30 {
+		if b.eval(fmt.Sprintf("document.activeElement.matches(%q)", selector)) == "true" {
+			return
+		}
+		b.press("Tab")
+	}
+	b.t.Fatalf("the keyboard does not reach %s", selector)
+}
+
 // look checks that the page needs no sideways scrolling, and saves a picture of it if SHAPER_SCREENSHOTS
 // names a folder.
 func (b *browser) look(name string) {

@@ -102,10 +102,7 @@ func testManyRoutes(t *testing.T, b *browser) {
 	b.look("many")
 
 	// The keyboard reaches a route, and stays on it while the list is reordered.
-	for b.eval(`document.activeElement.dataset.key`) != "workers" && !t.Failed() {
-		b.press("Tab")
-		b.want(`document.activeElement.closest("#view")`, "null")
-	}
+	b.tabTo(`#routes [data-key="workers"]`)
 	b.eval(`getSelection().selectAllChildren($("#view h2"))`)
 	b.press("Enter")
 	wantNone(t, b.await("#view", "workers idle", "Waiting 0"), "sms")

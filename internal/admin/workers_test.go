@@ -75,7 +75,7 @@ func testRealWorkers(t *testing.T, b *browser) {
 	receiver.Answer(func(w http.ResponseWriter, c testkit.Call) {
 		switch {
 		case strings.HasSuffix(c.Path, "down"):
-			w.WriteHeader(http.StatusServiceUnavailable)
+			http.Error(w, "cannot take "+c.Body, http.StatusServiceUnavailable)
 		case strings.HasSuffix(c.Path, "picky"):
 			http.Error(w, "cannot take "+c.Body, http.StatusBadRequest)
 		}
@@ -94,7 +94,8 @@ func testRealWorkers(t *testing.T, b *browser) {
 	visit := func(name, address string, parts ...string) {
 		t.Helper()
 		b.eval(fmt.Sprintf("location.hash = %q", "#/"+address))
-		wantNone(t, b.await("#view", parts...), private)
+		b.await("#view", parts...)
+		wantNone(t, b.await("body"), private)
 		b.look(name)
 	}
 
@@ -102,6 +103,27 @@ func testRealWorkers(t *testing.T, b *browser) {
 	visit("route", "route/webhooks", "down outage", "HTTP 503", "acme", "rejected 3")
 	visit("scheduled", "route/reminders", "scheduled", "Not yet due 4")
 	visit("dead-letters", "dead-letters", "rejected HTTP 400 Bad Request 3", "shaper dlq replay --route=webhooks --reason=rejected --detail='HTTP 400 Bad Request'")
+
+	visit("key", "key/webhooks/acme", "of 5,000", "webhooks.acme-", "waiting", "delivered", "calls: 200", "shaper pause webhooks --key=acme")
+	visit("trace", "search/webhooks.picky-1", "dead lettered", "Call: 400", "rejected")
+	visit("trace-scheduled", "search/reminders.a-2", "waiting", "Due", "shaper purge reminders --id=reminders.a-2")
+	for _, path := range []string{"status", "dead-letters", "trace?id=webhooks.down-0", "key?route=webhooks&key=down", "queue?route=webhooks&key=down", "history?route=webhooks&key=picky"} {
+		answer := b.eval(fmt.Sprintf(`fetch("api/%s").then(async (r) => r.status + await r.text())`, path))
+		wantAll(t, answer, "200{")
+		wantNone(t, answer, private)
+	}
+
+	// From a search to a key's page by keyboard alone, on a phone.
+	b.open(url, phone)
+	b.tabTo("#query")
+	b.call("Input.insertText", params{"text": " down "}, nil)
+	b.press("Enter")
+	b.await("#view", "No message with this ID was found", "webhooks 8")
+	b.look("search-phone")
+	b.tabTo(`#view a[href^="#/key"]`)
+	b.press("Enter")
+	b.await("#view", "down a key of webhooks", "HTTP 503", "webhooks.down-")
+	b.look("key-phone")
 
 	// A file that the other worker refuses shows here too.
 	natstest.Must(t, os.WriteFile(otherFile, []byte("[[route]]\nnam = 1\n"), 0o600))

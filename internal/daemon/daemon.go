@@ -257,6 +257,13 @@ func (d *Daemon) Trend(routeID string) stats.Trend {
 	return worker.Trend(routeID)
 }
 
+// Routes returns those of the last good file.
+func (d *Daemon) Routes() []shaper.Route {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.file.Worker.Routes
+}
+
 // ConfigValid is false while the file on disk is one that was refused.
 func (d *Daemon) ConfigValid() bool {
 	d.mu.Lock()

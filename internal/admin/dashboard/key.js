@@ -13,7 +13,7 @@ export const keyWaiting = (status) => (status.waiting_exact ? "" : "≥ ") + cou
 export function keyView({ routes }, id, key = "") {
   const route = routes.find((r) => r.id === id);
   if (!route) return noSuchRoute(id);
-  const status = loadKey(route, key, 2_000);
+  const status = loadKey(route, key, 3_000);
   const list = (name, order, whenEmpty) =>
     loaded(load(name, { route: route.name, key }, searchOnce), (report) => messageList({ ...report, messages: order(report.messages ?? []) }, briefRow, whenEmpty));
   const forKey = (verb, flags) => command(verb, [route.name], { key, ...flags });
@@ -41,6 +41,8 @@ function headline(status) {
 }
 
 function budgetRow(budget) {
+  const label = `${budget.limit} · ${words(budget.algorithm)} ${budget.rate ?? ""}`;
+  if (budget.unknown) return html("li", pair(label, unknown), html("small", sentence(budget.unknown)));
   const notes = [
     budget.key_template ? `for each ${visible(budget.key_template)}` : "for all keys together",
     budget.shared && "shared with other routes",
@@ -49,7 +51,7 @@ function budgetRow(budget) {
   ];
   return html(
     "li",
-    pair(`${budget.limit} · ${words(budget.algorithm)} ${budget.rate}`, `${count(budget.remaining)} of ${count(budget.capacity)}`),
+    pair(label, `${count(budget.remaining)} of ${count(budget.capacity)}`),
     bar("good", budget.remaining, budget.capacity),
     html("small", notes.filter(Boolean).join(" · ")),
   );

@@ -50,7 +50,7 @@ export function attentionView(overview) {
   return wideCard("Needs attention", plural(attention.length, "item"), rows(items, "Nothing does."));
 }
 
-function summary({ routes, attention, dead_letters }) {
+function summary({ routes, dead_letters }) {
   // A sum that leaves out a route is marked as a lower bound.
   const sum = (field, format, isKnown) => {
     const known = routes.filter(isKnown);
@@ -63,7 +63,6 @@ function summary({ routes, attention, dead_letters }) {
     fact("Out", sum("rate_out", rate, (route) => route.running)),
     fact("Waiting", sum("backlog", count, (route) => route.backlog_known)),
     fact("Dead letters", link(["dead-letters"], count(letters))),
-    fact("Need attention", link(["attention"], count(attention.length))),
   ];
 }
 

@@ -29,6 +29,7 @@ export function routeView(overview, id, spanName) {
 
 function headline(route) {
   const measured = (text) => (route.running ? text : unknown);
+  const allUnread = route.unread > 0 && route.unread === route.backlog;
   const { delivered, dropped, lost } = route.totals;
   const warning = (label, text) => html("li", html("span.badge.warn", label), sentence(text));
   return html(
@@ -47,7 +48,7 @@ function headline(route) {
       "dl.facts",
       fact("Waiting", waiting(route)),
       route.scheduled > 0 && fact("Not yet due", count(route.scheduled)),
-      fact("Oldest wait", measured(duration(route.oldest_wait_seconds))),
+      fact("Oldest wait", allUnread ? unknown : measured(duration(route.oldest_wait_seconds))),
       fact("Drains in", route.drain_seconds === null ? unknown : duration(route.drain_seconds)),
       fact("In flight", measured(count(route.in_flight))),
       fact("Lines", measured(count(route.lines))),
@@ -65,7 +66,10 @@ function charts(route, now, spanName) {
   const choice = [...spans.keys()].map((name) =>
     html("a.span", { href: addressOf("route", route.id, name), "aria-current": name === spanName }, name),
   );
-  const draw = (label, series) => chart({ label, samples, series, end, span: spans.get(spanName) });
+  // A worker that has just started has little history, which would be lost in a wide chart.
+  const minutes = Math.max(1, Math.ceil((end - (points[0]?.time ?? end)) / 60_000));
+  const span = spanName === "5m" ? Math.min(minutes * 60_000, spans.get(spanName)) : spans.get(spanName);
+  const draw = (label, series) => chart({ label, samples, series, end, span });
   // A limit with a key or a cost does not bound the number of messages that the chart shows.
   const guides = route.limits.filter((limit) => !limit.key && !limit.cost && limit.per_second).map((limit, _, all) => ({
     name: all.length > 1 ? `Limit now (${limit.name})` : "Limit now",
@@ -93,12 +97,14 @@ function keysCard(route) {
     ),
   );
   const held = Object.entries(route.lines_in).filter(([state, lines]) => state !== "sound" && lines > 0);
-  const whenEmpty = route.keyed ? "No key has a backlog." : "This route has no keys.";
+  // A worker leaves the keys out of a report that would be too large for NATS.
+  const noKeys = route.backlog > route.in_flight ? "Which keys wait is unknown." : "No key has a backlog.";
+  const whenEmpty = route.keyed ? noKeys : "This route has no keys.";
   return card(
     "Keys",
     "waiting",
     rows(items, route.running ? whenEmpty : notRunning),
-    held.length > 0 && note(`Lines that are held: ${held.map(([state, lines]) => `${count(lines)} ${words(state)}`).join(", ")}.`),
+    held.length > 0 && note(`Held lines, by state: ${held.map(([state, lines]) => `${words(state)} ${count(lines)}`).join(", ")}.`),
     route.keyed && route.unread > 0 && note(`Not yet counted by key: ${plural(route.unread, "message")} in the source.`),
   );
 }

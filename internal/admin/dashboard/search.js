@@ -8,8 +8,9 @@ import { fullRow, messageList, refreshButton, searchOnce } from "./messages.js";
 import { byUrgency } from "./overview.js";
 import { card, command, keyLink, link, loaded, note, pair, rows, wideCard } from "./parts.js";
 
-// Only so many routes are asked about the key. The others get a link.
-const routesAsked = 10;
+// Only so many routes are asked about the key, which leaves the browser a connection for the poll. The
+// others get a link.
+const routesAsked = 4;
 
 export function searchView(overview, query = "") {
   const trace = load("trace", { id: query }, searchOnce);
@@ -34,7 +35,7 @@ function keyCard(overview, key) {
   const likelihood = (route) => (route.busiest_keys.some((line) => line.key === key) ? 2 : Math.sign(route.lines));
   const keyed = byUrgency(overview).filter((route) => route.keyed || !route.running).sort((a, b) => likelihood(b) - likelihood(a));
   const toKey = (route) => link(["key", route.id, key], route.name);
-  const items = keyed.slice(0, routesAsked).map((route) => html("li", { "data-key": route.id }, pair(toKey(route), loaded(loadKey(route, key, 10_000), keyWaiting))));
+  const items = keyed.slice(0, routesAsked).map((route) => html("li", { "data-key": route.id }, pair(toKey(route), loaded(loadKey(route, key, searchOnce), keyWaiting))));
   const rest = keyed.slice(routesAsked);
   return card("As a key", "waiting", rows(items, "No route has keys."), rest.length > 0 && note(["Or look on ", rest.map((route, i) => [i > 0 && ", ", toKey(route)])]));
 }
