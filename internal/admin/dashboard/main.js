@@ -81,7 +81,7 @@ addEventListener("hashchange", () => {
   if (document.activeElement === document.body) byId("view").focus({ preventScroll: true });
   // On a phone the view lies below the list of routes.
   const { top } = byId("view").getBoundingClientRect();
-  if (top < 0 || top > innerHeight * 0.75) byId("view").scrollIntoView();
+  if (top < 0 || matchMedia("(max-width: 720px)").matches) byId("view").scrollIntoView();
 });
 addEventListener("click", ({ target }) => {
   if (target.matches(".copy")) copy(target);

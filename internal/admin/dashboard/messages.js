@@ -21,7 +21,7 @@ export function messageList(report, row, whenEmpty) {
 }
 
 const idOf = (message) => message.message_id || message.id;
-const outcome = (message) => html(`span.badge.${tones[message.outcome] ?? "quiet"}`, words(message.outcome));
+const outcome = (message) => html(`span.badge.${tones[message.outcome] ?? "quiet"}`, message.outcome === "unknown" ? "no outcome" : words(message.outcome));
 
 export function briefRow(message) {
   const notes = [
@@ -45,7 +45,7 @@ export function fullRow({ routes }, message) {
     html(
       "ol.steps",
       step(message.published, "Published"),
-      (message.calls ?? []).map((call) => step(call.at, `Call: ${[call.status, words(call.answer)].filter(Boolean).join(" ")}, after ${duration(call.seconds)}`)),
+      (message.calls ?? []).map((call) => step(call.at, `Call: ${[call.status, words(call.answer)].filter(Boolean).join(" ")}, after ${duration(call.seconds)}${!call.status && call.detail ? ` (${call.detail})` : ""}`)),
       message.settled && step(message.settled, sentence([words(message.outcome), message.reason].filter(Boolean).join(": "))),
       message.due && step(message.due, "Due"),
       waits && step("", sentence(`waits${message.where ? ` (${message.where})` : ""}${message.held_by ? `: ${message.held_by}` : ""}`)),

@@ -53,8 +53,8 @@ function headline(route) {
       fact("In flight", measured(count(route.in_flight))),
       fact("Lines", measured(count(route.lines))),
       fact("Parked", measured(count(route.parked))),
-      fact("Delivered", count(delivered)),
-      fact("Dropped", count(dropped)),
+      fact("Delivered", measured(count(delivered))),
+      fact("Dropped", measured(count(dropped))),
     ),
   );
 }
@@ -98,7 +98,7 @@ function keysCard(route) {
   );
   const held = Object.entries(route.lines_in).filter(([state, lines]) => state !== "sound" && lines > 0);
   // A worker leaves the keys out of a report that would be too large for NATS.
-  const noKeys = route.backlog > route.in_flight ? "Which keys wait is unknown." : "No key has a backlog.";
+  const noKeys = route.oldest_wait_seconds > 0 || route.unread > 0 ? "Which keys wait is unknown." : "No key has a backlog.";
   const whenEmpty = route.keyed ? noKeys : "This route has no keys.";
   return card(
     "Keys",
