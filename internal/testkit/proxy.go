@@ -26,6 +26,7 @@ const (
 type Proxy struct {
 	listener net.Listener
 	server   string
+	serving  sync.WaitGroup
 
 	mu         sync.Mutex
 	conditions conditions
@@ -49,23 +50,34 @@ type proxyConn struct {
 // its connections when the test ends.
 func StartProxy(t testing.TB, server string) *Proxy {
 	t.Helper()
-	listener, err := net.Listen("tcp", Loopback(0))
+	p, err := NewProxy(server)
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(p.Close)
+	return p
+}
+
+// NewProxy is StartProxy outside a test. The caller must close the proxy.
+func NewProxy(server string) (*Proxy, error) {
+	listener, err := net.Listen("tcp", Loopback(0))
+	if err != nil {
+		return nil, err
+	}
 	p := &Proxy{listener: listener, server: server, changed: make(chan struct{}), conns: map[*proxyConn]struct{}{}}
-	var serving sync.WaitGroup
-	serving.Go(func() {
+	p.serving.Go(func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			serving.Go(func() { p.serve(client) })
+			p.serving.Go(func() { p.serve(client) })
 		}
 	})
-	t.Cleanup(func() {
-		_ = listener.Close()
-		p.Refuse()
-		serving.Wait()
-	})
-	return p
+	return p, nil
+}
+
+// Close ends the proxy and its connections.
+func (p *Proxy) Close() {
+	_ = p.listener.Close()
+	p.Refuse()
+	p.serving.Wait()
 }
 
 // Addr returns the address that clients connect to.

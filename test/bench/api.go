@@ -11,12 +11,14 @@ import (
 	"net/http/httptest"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/shaper/shaper/internal/testkit"
 )
 
 // startAPI starts the receiver of an http sink, and returns its URL.
 func (t *trial) startAPI() (string, error) {
+	t.tally.answerAfter = t.answerAfter
 	l, err := net.Listen("tcp", testkit.Loopback(0))
 	if err != nil {
 		return "", err
@@ -83,6 +85,7 @@ func answer(conn net.Conn, tally *tally) {
 		if tally.take(body) {
 			reply = accept
 		}
+		time.Sleep(tally.answerAfter)
 		if _, err := conn.Write(reply); err != nil {
 			return
 		}

@@ -59,12 +59,17 @@ func (t *trial) timeOne(id, key int) (float64, error) {
 	if err := t.nc.PublishMsg(&m); err != nil {
 		return 0, err
 	}
-	var at time.Duration
-	err := t.await("one message", func() (ok bool) {
+	at, err := t.awaitArrival(id)
+	return in(time.Millisecond, at-began), err
+}
+
+// awaitArrival returns when a message arrived, once it has.
+func (t *trial) awaitArrival(id int) (at time.Duration, err error) {
+	err = t.await("one message", func() (ok bool) {
 		at, ok = t.tally.arrival(id)
 		return ok
 	})
-	return in(time.Millisecond, at-began), err
+	return at, err
 }
 
 // timeEach times count messages from the id first on, one at a time and each with a new key.
@@ -135,7 +140,7 @@ func backlog(t *trial) ([]figure, error) {
 	if err := t.fill(); err != nil {
 		return nil, err
 	}
-	u, err := t.follow("arrivals", t.arrived, min(t.messages/2, 5*t.pace))
+	u, err := t.follow("arrivals", t.arrived, min(t.messages/2, 5*t.pace*t.routes))
 	if err != nil {
 		return nil, err
 	}

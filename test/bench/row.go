@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 )
@@ -34,6 +35,12 @@ type row struct {
 	url string
 	// refuseEvery makes the API fail the first call for one message in so many.
 	refuseEvery int
+	// answerAfter is how long the API takes over each call.
+	answerAfter time.Duration
+	// roundTrip and bytesPerSecond put a slower link between the worker and NATS.
+	roundTrip      time.Duration
+	bytesPerSecond int
+	embedded       bool // the worker runs its own server
 
 	reference    bool // the reference worker, which is written by hand, runs in shaper's place
 	hasReference bool // the reference worker can do the same job, so the two are compared
@@ -100,7 +107,12 @@ func (r row) file(server, admin, target string) string {
 	targetKey := map[sinkKind]string{toHTTP: "url", toNATS: "subject", toJetStream: "subject", toFile: "path"}[r.sink.sinkType()]
 
 	var file strings.Builder
-	fmt.Fprintf(&file, "[nats]\nurl = %q\n[admin]\nlisten = %q\n%s\n", server, admin, r.tables)
+	if r.embedded {
+		fmt.Fprintf(&file, "[embedded]\nlisten = %q\n", strings.TrimPrefix(server, "nats://"))
+	} else {
+		fmt.Fprintf(&file, "[nats]\nurl = %q\n", server)
+	}
+	fmt.Fprintf(&file, "[admin]\nlisten = %q\n%s\n", admin, r.tables)
 	for i := range r.routes {
 		fmt.Fprintf(&file, "[[route]]\nname = \"r%d\"\n%s\n", i, r.route)
 		from := fmt.Sprintf("type = %q\nsubjects = [\"in.r%d.>\"]", source, i)

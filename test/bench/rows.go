@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 // No machine reaches this rate and burst, so an "open" limit is checked for every message and holds none back.
@@ -46,6 +47,12 @@ const (
 	manyWindows = 20_000
 )
 
+// The distances of the far/ rows.
+const (
+	farNATS = 20 * time.Millisecond
+	farAPI  = 100 * time.Millisecond
+)
+
 // rows run in this order. Most features are measured with the nats sink, because the cheapest sink
 // hides the least of a feature's cost.
 var rows = []row{
@@ -86,6 +93,7 @@ var rows = []row{
 	{name: "park/1000", messages: stored, minMessages: manyWindows, sink: toNATS, keys: 1000, limits: hourly, speed: park},
 	{name: "readback/1", messages: stored, minMessages: manyWindows, sink: toNATS, limits: hourly, speed: readBack},
 	{name: "readback/1000", messages: stored, minMessages: manyWindows, sink: toNATS, keys: 1000, limits: hourly, speed: readBack},
+	{name: "collapse/1000", messages: 1_000_000, minMessages: manyWindows, sink: toNATS, keys: 1000, route: collapsing, limits: limit("leaky_bucket", "1/h"), speed: collapse},
 	{name: "flood/drop", messages: published, sink: toNATS, limits: police("drop"), speed: dropFlood},
 	{name: "flood/dead_letter", messages: stored, sink: toNATS, limits: police("dead_letter"), speed: deadLetterFlood, against: "stream/jetstream"},
 	{name: "dlq/replay", messages: 100_000, sink: toNATS, limits: police("dead_letter"), speed: replay, against: "stream/jetstream"},
@@ -96,10 +104,13 @@ var rows = []row{
 	{name: "http/tls_http2", messages: calls / 2, sink: toHTTP2, sinkKeys: `tls_ca = "ca.pem"`, hasReference: true},
 	{name: "http/lookup_and_sign", messages: calls, sink: toHTTP, keys: 1000, route: withLookup, limits: keyedLimit, sinkKeys: signed},
 	{name: "routes/200", messages: published, sink: toNATS, routes: 200, hasReference: true},
+	{name: "far/nats", messages: calls, sink: toHTTP, roundTrip: farNATS, hasReference: true},
+	{name: "far/nats_and_api", messages: 2 * calls, sink: toHTTP, roundTrip: farNATS, answerAfter: farAPI},
 
 	{name: "pace/100000/stream/nats", messages: 300_000, sink: toNATS, pace: 100_000, figures: pace},
 	{name: "pace/100000/core/nats", messages: 300_000, core: true, sink: toNATS, pace: 100_000, figures: pace},
 	{name: "pace/5000/stream/http", messages: 10_000, sink: toHTTP, pace: 5000, figures: pace},
+	{name: "pace/5000/far", messages: 50_000, sink: toHTTP, pace: 5000, roundTrip: farNATS, answerAfter: farAPI, figures: pace},
 	{name: "reference/pace/5000/stream/http", messages: 10_000, sink: toHTTP, pace: 5000, figures: pace, reference: true},
 	{name: "gaps/1000/stream/http", messages: 3000, sink: toHTTP, pace: 1000, figures: gaps},
 	{name: "reference/gaps/1000/stream/http", messages: 3000, sink: toHTTP, pace: 1000, figures: gaps, reference: true},
@@ -111,9 +122,14 @@ var rows = []row{
 	{name: "callers/latency", messages: 30_000, sink: toHTTP, figures: callerLatency},
 	{name: "idle/200_routes", sink: toHTTP, routes: 200, figures: idle},
 	{name: "start/1_route", messages: 1, sink: toHTTP, figures: startUp},
+	{name: "start/1000_routes_embedded", messages: 1000, minMessages: 1000, sink: toHTTP, routes: 1000, embedded: true, figures: startEmbedded},
 
 	{name: "scale/backlog/10000", messages: 10_000, sink: toHTTP, pace: 1000, figures: backlog},
 	{name: "scale/backlog/1000000", messages: 1_000_000, sink: toHTTP, pace: 1000, figures: backlog},
+	{name: "scale/routes/40_backlogs", messages: 160_000, size: 10_000, sink: toHTTP, routes: 40, pace: 50, figures: backlog},
+	{name: "scale/routes/60_taken_over", messages: 180_000, minMessages: 6000, size: 10_000, sink: toHTTP, routes: 60, pace: 5, bytesPerSecond: 200e6 / 8, figures: takeover},
+	{name: "scale/delayed/1000000", messages: 1_000_000, minMessages: manyWindows, sink: toHTTP, route: tomorrow, figures: delayed},
+	{name: "scale/delayed/10000000", messages: 10_000_000, minMessages: manyWindows, sink: toHTTP, route: tomorrow, figures: delayed},
 	{name: "scale/parked/300000", messages: 300_000, minMessages: manyWindows, sink: toHTTP, limits: hourly, figures: besideParked},
 	{name: "scale/parked/3000000", messages: 3_000_000, minMessages: manyWindows, sink: toHTTP, limits: hourly, figures: besideParked},
 	{name: "scale/tenants/100000", messages: 100_000, sink: toHTTP, keys: 100_000, route: withLookup, limits: ownRate, sinkKeys: ownToken, figures: manyTenants},

@@ -13,6 +13,8 @@ type tally struct {
 	// arrivals has, for each id, the time since epoch: zero until it comes, and negative once refused.
 	arrivals    []atomic.Int64
 	refuseEvery int
+	// answerAfter is how long the HTTP/1.1 API takes over each call.
+	answerAfter time.Duration
 	// An unexpected arrival is a repeat, or a body that was never published.
 	accepted, refused, unexpected atomic.Int64
 }

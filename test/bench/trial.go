@@ -39,6 +39,7 @@ type trial struct {
 	server, worker *testkit.Process
 	nc             *nats.Conn
 	js             jetstream.JetStream
+	natsURL        string // the worker's way to NATS
 	admin          string
 	profiler       *profiler // nil without -profile
 
@@ -107,9 +108,11 @@ func (t *trial) reserveAddress() (string, error) {
 	return testkit.Loopback(port), err
 }
 
+// startServer starts NATS, unless the worker has its own, and sets t.natsURL.
 func (t *trial) startServer() error {
 	address, err := t.reserveAddress()
-	if err != nil {
+	t.natsURL = "nats://" + address
+	if err != nil || t.embedded {
 		return err
 	}
 	host, port, _ := net.SplitHostPort(address)
@@ -117,17 +120,34 @@ func (t *trial) startServer() error {
 	if err != nil {
 		return err
 	}
+	if err := t.connect(); err != nil {
+		return fmt.Errorf("%w\n%s", err, t.server.LogTail())
+	}
+	if t.roundTrip > 0 || t.bytesPerSecond > 0 {
+		link, err := testkit.NewProxy(address)
+		if err != nil {
+			return err
+		}
+		link.SetLatency(t.roundTrip)
+		link.SetBandwidth(t.bytesPerSecond)
+		t.natsURL, t.cleanups = "nats://"+link.Addr(), append(t.cleanups, link.Close)
+	}
+	if !t.core {
+		_, err = t.js.CreateStream(t.ctx, jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}})
+	}
+	return err
+}
+
+// connect gives the trial its own connection to NATS.
+func (t *trial) connect() (err error) {
 	if err := t.await("the server", func() bool {
-		t.nc, err = nats.Connect(address, nats.NoReconnect())
+		t.nc, err = nats.Connect(t.natsURL, nats.NoReconnect())
 		return err == nil
 	}); err != nil {
-		return fmt.Errorf("%w\n%s", err, t.server.LogTail())
+		return err
 	}
 	t.cleanups = append(t.cleanups, t.nc.Close)
 	t.js, err = jetstream.New(t.nc, jetstream.WithDefaultTimeout(stallTimeout))
-	if err == nil && !t.core {
-		_, err = t.js.CreateStream(t.ctx, jetstream.StreamConfig{Name: "IN", Subjects: []string{"in.>"}})
-	}
 	return err
 }
 
@@ -142,8 +162,8 @@ func (t *trial) startWorker() (err error) {
 	}
 	cmd := testkit.Command(t.programs.shaper, "run", "-c", t.filePath())
 	if t.reference {
-		cmd = testkit.Command(t.programs.reference, t.referenceFlags(t.nc.ConnectedUrl(), t.admin, t.target, t.caPath())...)
-	} else if err := os.WriteFile(t.filePath(), []byte(t.file(t.nc.ConnectedUrl(), t.admin, t.target)), 0o600); err != nil {
+		cmd = testkit.Command(t.programs.reference, t.referenceFlags(t.natsURL, t.admin, t.target, t.caPath())...)
+	} else if err := os.WriteFile(t.filePath(), []byte(t.file(t.natsURL, t.admin, t.target)), 0o600); err != nil {
 		return err
 	}
 	if t.profile != "" {
