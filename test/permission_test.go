@@ -3,7 +3,6 @@ package test
 import (
 	"fmt"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -30,13 +29,7 @@ func (r *rig) createJobs() {
 
 func TestDocumentedPermissionsAreEnough(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../docs/guarantees.md")
-	must(t, err)
-	block := regexp.MustCompile("(?s)```conf\r?\n(.*?)```").FindSubmatch(page)
-	if block == nil {
-		t.Fatal("the page has no permissions")
-	}
-	r := newRigWithFile(t, string(block[1])+`
+	r := newRigWithFile(t, docBlock(t, "guarantees.md", "conf")+`
 max_payload: 8192
 no_auth_user: admin
 authorization { users: [
