@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"flag"
@@ -16,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 var soakLength = flag.Duration("soak", 0, "run TestSoak for this long: go test ./test -run Soak -v -soak 30m -timeout 0")
@@ -26,6 +28,9 @@ const soakQuota = 100
 // soakRoutes takes a rate, so that reloads have something to change.
 func soakRoutes(rate int) string {
 	return fmt.Sprintf(`
+[history]
+max_age = "1m"
+
 [[shared_limit]]
 name = "vendor"
 algorithm = "sliding_window"
@@ -60,24 +65,75 @@ source = { type = "core", subjects = ["live.*"] }
 limit = [{ algorithm = "token_bucket", rate = "5/s", burst = 5, key = "{subject.2}", overflow = "drop" }]
 retry = { backoff = "200ms", max_backoff = "1s", attempts = 100 }
 sink = { type = "http", url = "$API/core" }
-`, rate, soakQuota)
+
+[[route]]
+name = "later"
+not_before = "{subject.3}"
+source.subjects = ["jobs.later.*"]
+limit = [{ algorithm = "leaky_bucket", rate = "50/s" }]
+retry = { backoff = "200ms", max_backoff = "1s", attempts = 100 }
+sink = { type = "http", url = "$API/later" }
+
+[[route]]
+name = "docs"
+collapse = { key = "{subject.3}", wait = "500ms", longest = "2s" }
+source.subjects = ["jobs.docs.*"]
+limit = [{ algorithm = "leaky_bucket", rate = "5/s" }]
+retry = { backoff = "200ms", max_backoff = "1s", attempts = 100 }
+sink = { type = "http", url = "$API/docs" }
+
+[[route]]
+name = "tenants"
+key = "{subject.3}"
+lookup = { bucket = "tenants" }
+hours = [%q]
+timezone = "{lookup.zone}"
+source.subjects = ["jobs.tenants.*"]
+limit = [{ algorithm = "leaky_bucket", rate = "{lookup.rate}", key = "{subject.3}" }]
+retry = { backoff = "200ms", max_backoff = "1s", attempts = 100 }
+sink = { type = "http", url = "$API/tenants", sign = { secret = "{lookup.secret}" } }
+
+[[route]]
+name = "callers"
+shared_limits = ["vendor"]
+priority = 1
+max_wait = "2s"
+source = { type = "http", listen = "${CALLERS}" }
+sink = { type = "http", url = "$API/callers" }
+`, rate, soakQuota, soakHours)
+}
+
+// soakHours stay open in UTC, and closed on the other side of the world, for ten hours.
+var soakHours = time.Now().UTC().Add(-time.Hour).Format("15:04-") + time.Now().UTC().Add(10*time.Hour).Format("15:04")
+
+const openZone, closedZone = "UTC", "Etc/GMT-12"
+
+// moveTenant gives the one tenant a zone, and a new secret.
+func moveTenant(w *worker, zone string) {
+	w.run("lookup", "put", "tenants", "acme", fmt.Sprintf(`{"zone":%q,"rate":"40/s","secret":"whsec_%032d"}`, zone, time.Now().UnixNano()))
 }
 
 // soak is the traffic, the API and the books of TestSoak.
 type soak struct {
 	*rig
 	down atomic.Bool
+	// callers is the address at which the worker that stays alive takes requests.
+	callers string
 
 	mu       sync.Mutex
 	messages []soakMessage
 	// spent counts the calls for each key of the quota and each minute.
 	spent map[string]int
+	// newest has the last message of each subject of the route "docs".
+	newest map[string]int
 }
 
 type soakMessage struct {
-	core, overflowed bool
-	calls, accepted  int
-	key              string // the idempotency key of its first delivery
+	// An optional message need not arrive: it is a core message or a request, or a newer one may supersede it.
+	optional, overflowed bool
+	due                  time.Time
+	calls, accepted      int
+	key                  string // the idempotency key of its first delivery
 }
 
 type soakBody struct {
@@ -105,11 +161,14 @@ func (s *soak) answer(w http.ResponseWriter, c call) {
 		return
 	}
 	id := bodies[0].ID
+	if due := s.messages[id].due; c.At.Before(due) {
+		s.t.Errorf("message %d came %v before it was due", id, due.Sub(c.At))
+	}
 	s.messages[id].calls++
 	switch first := s.messages[id].calls == 1; {
 	case first && id%200 == 1 && strings.HasPrefix(c.Path, "/keys/"):
 		w.WriteHeader(http.StatusBadRequest)
-	case first && id%50 == 0:
+	case first && id%50 == 0 && c.Path != "/callers":
 		w.WriteHeader(http.StatusInternalServerError)
 	default:
 		for _, body := range bodies {
@@ -123,15 +182,36 @@ func (s *soak) answer(w http.ResponseWriter, c call) {
 	}
 }
 
+// book records a new message, and returns its ID and body.
+func (s *soak) book(subject string) (id int, body []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	id, m := len(s.messages), soakMessage{optional: !strings.HasPrefix(subject, "jobs.")}
+	if delay, err := time.ParseDuration(strings.TrimPrefix(subject, "jobs.later.")); err == nil {
+		m.due = time.Now().Add(delay)
+	}
+	if strings.HasPrefix(subject, "jobs.docs.") {
+		if older, ok := s.newest[subject]; ok {
+			s.messages[older].optional = true
+		}
+		s.newest[subject] = id
+	}
+	s.messages = append(s.messages, m)
+	return id, fmt.Appendf(nil, `{"id":%d,"text":"%0200d"}`, id, 0)
+}
+
+// request makes one call as a caller, which may be refused.
+func (s *soak) request() {
+	_, body := s.book("")
+	if answer, err := http.Post("http://"+s.callers, "application/json", bytes.NewReader(body)); err == nil {
+		_ = answer.Body.Close()
+	}
+}
+
 // send publishes one message. One for a stream is tried until it is stored.
 func (s *soak) send(subject string) {
-	core := strings.HasPrefix(subject, "live.")
-	s.mu.Lock()
-	id := len(s.messages)
-	s.messages = append(s.messages, soakMessage{core: core})
-	s.mu.Unlock()
-	body := fmt.Appendf(nil, `{"id":%d,"text":"%0200d"}`, id, 0)
-	if core {
+	id, body := s.book(subject)
+	if strings.HasPrefix(subject, "live.") {
 		_ = s.nc.Publish(subject, body)
 		return
 	}
@@ -145,7 +225,7 @@ func (s *soak) send(subject string) {
 	}
 }
 
-// traffic publishes about 110 messages a second, for keys that come and go, until it is stopped.
+// traffic publishes about 150 messages a second, for keys that come and go, until it is stopped.
 func (s *soak) traffic() (stop func()) {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup
@@ -159,6 +239,10 @@ func (s *soak) traffic() (stop func()) {
 				s.send("jobs.batch.a")
 			}
 			s.send(fmt.Sprint("jobs.quota.q", second/15))
+			s.send("jobs.later." + []string{"0s", "2s", "10s", "65s"}[second%4]) // The last is parked.
+			s.send(fmt.Sprint("jobs.docs.d", second/3))
+			s.send("jobs.tenants.acme")
+			running.Go(s.request)
 			s.send(fmt.Sprint("live.l", second/3))
 			s.send(fmt.Sprint("live.l", second/3))
 		}
@@ -186,7 +270,7 @@ func (s *soak) collectOverflow() {
 	}
 }
 
-// soakBooks is what became of the messages. Core ones can be dropped or missed, so they are never open.
+// soakBooks is what became of the messages. An optional message is never open.
 type soakBooks struct{ published, delivered, overflowed, repeated, both, open int }
 
 func (s *soak) books() (b soakBooks) {
@@ -202,7 +286,7 @@ func (s *soak) books() (b soakBooks) {
 			b.delivered++
 		case m.overflowed:
 			b.overflowed++
-		case !m.core:
+		case !m.optional:
 			b.open++
 		}
 	}
@@ -271,12 +355,14 @@ func TestSoak(t *testing.T) {
 	if *soakLength == 0 {
 		t.Skip("it needs -soak")
 	}
-	s := &soak{rig: newRig(t), spent: map[string]int{}}
+	s := &soak{rig: newRig(t), spent: map[string]int{}, newest: map[string]int{}, callers: testkit.Loopback(testkit.Port(t))}
 	s.api.StopRecording()
 	s.api.Answer(s.answer)
 	rate := 20
-	w := s.start(soakRoutes(rate))
-	other := newWorker(t, s.file(soakRoutes(rate)))
+	w, other := newWorker(t, s.file(soakRoutes(rate))), newWorker(t, s.file(soakRoutes(rate)))
+	w.env, other.env = append(w.env, "CALLERS="+s.callers), append(other.env, "CALLERS="+testkit.Loopback(testkit.Port(t)))
+	moveTenant(w, openZone)
+	w.start()
 	reload := func() {
 		rate = 45 - rate
 		w.write("shaper.toml", s.file(soakRoutes(rate)))
@@ -302,6 +388,8 @@ func TestSoak(t *testing.T) {
 		func() { s.down.Store(true) },
 		func() { s.down.Store(false) },
 		other.stop,
+		func() { moveTenant(w, closedZone) },
+		func() { moveTenant(w, openZone) },
 		func() {
 			w.run("pause", "keys")
 			w.run("resume", "keys")
