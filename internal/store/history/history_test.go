@@ -335,3 +335,26 @@ func BenchmarkRecord(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkSearchFull finds one ID in a history of the default size.
+func BenchmarkSearchFull(b *testing.B) {
+	r := newRig(b, natstest.Start(b), Limits{MaxBytes: defaultMaxBytes})
+	// Short IDs and many keys give the largest indexes.
+	const messages = 12_000_000
+	for n := 1; n <= messages; n++ {
+		r.deliver("sms", job("sms", n, fmt.Sprint("tenant", n%100_000), fmt.Sprint("order-", n)), n)
+		if n%100_000 == 0 {
+			r.flush(b.Context())
+		}
+	}
+	for b.Loop() {
+		before := r.space.Conn().Stats().InBytes
+		if found := r.search(Filter{ID: fmt.Sprint("order-", messages/2)}); len(found.Messages) != 1 {
+			b.Fatalf("got %+v", found)
+		}
+		b.ReportMetric(float64(r.space.Conn().Stats().InBytes-before)/(1<<20), "MiB-read")
+	}
+	stream, err := r.space.JS.Stream(b.Context(), "SHAPER_HISTORY")
+	natstest.Must(b, err)
+	b.ReportMetric(float64(stream.CachedInfo().State.Bytes)/(1<<20), "MiB-stored")
+}
