@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -82,6 +84,50 @@ func TestTraceTellsWhatBecameOfAMessage(t *testing.T) {
 	w.fails("no message with the ID", "trace", "order-3")
 }
 
+// permissions returns the manual's permissions for a worker and for the commands.
+func permissions(t *testing.T) string {
+	t.Helper()
+	page, err := os.ReadFile("../docs/guarantees.md")
+	must(t, err)
+	_, block, _ := strings.Cut(string(page), "```conf")
+	block, _, _ = strings.Cut(block, "```")
+	return block
+}
+
+func TestHistoryIsKeptOnlyWithItsPermissions(t *testing.T) {
+	t.Parallel()
+	withoutHistory := regexp.MustCompile(`(?i).*history.*`).ReplaceAllString(strings.Replace(permissions(t), "WORKER", "EARLIER", 1), "")
+	r := newRigWithFile(t, withoutHistory+permissions(t)+`
+no_auth_user: admin
+authorization { users: [
+  { user: admin, password: p }
+  { user: earlier, password: p, permissions: $EARLIER }
+  { user: worker, password: p, permissions: $WORKER }
+  { user: commands, password: p, permissions: $COMMANDS }
+] }`)
+	as := func(user string) *worker {
+		return newWorker(t, r.file(fmt.Sprintf("user = %q\npassword = 'p'\n", user)+routeOn("r", limits("sliding_window 1/h "+perKey))))
+	}
+	earlier, operator := as("earlier").start(), as("commands")
+	earlier.awaitLog("history is not being kept", 1)
+	r.put("jobs.r.a", "x", jetstream.MsgIDHeader, "unrecorded")
+	operator.run("wait", "r", "--timeout", "30s")
+	earlier.stop()
+	if log := earlier.log(); strings.Contains(log, `"error","time"`) || !strings.Contains(log, "STREAM.CREATE.SHAPER_HISTORY") {
+		t.Errorf("want a warning that names the permission, and no error:\n%s", log)
+	}
+	operator.fails("No history is stored", "trace", "unrecorded")
+
+	as("worker").start()
+	r.put("jobs.r.b", "x", jetstream.MsgIDHeader, "sent")
+	r.put("jobs.r.a", "x", jetstream.MsgIDHeader, "cancelled")
+	r.api.awaitTo("/r/b", 1)
+	wantStories(t, operator.report("queue", "list", "r", "--key", "a"), "cancelled waiting source")
+	operator.run("purge", "r", "--id", "cancelled", "--yes")
+	operator.run("wait", "r", "--timeout", "30s")
+	wantStories(t, operator.report("history", "r"), "sent 200 delivered", "cancelled dropped purged")
+}
+
 func TestWhatWaitsIsSeenAndCancelledWhereverItIs(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -94,7 +140,7 @@ func TestWhatWaitsIsSeenAndCancelledWhereverItIs(t *testing.T) {
 	const waiting = overWindow + overWindow/2 + 2
 
 	w.run("wait", "r", "--key", "z", "--timeout", "30s")
-	w.fails("still wait", "wait", "r", "--key", "a", "--timeout", "2s")
+	w.fails("after 2s", "wait", "r", "--key", "a", "--timeout", "2s")
 	if s := w.keyStatus("r", "a"); s.Waiting != waiting || !s.WaitingExact || s.Budgets[0].Remaining != 0 || !strings.Contains(s.HeldBy, "3/h") {
 		t.Errorf("key a: %+v", s)
 	}
@@ -151,7 +197,7 @@ sink = { type = "http", url = "$API/r/{subject.2}", timeout = "5m" }
 		}
 		must(t, r.nc.PublishMsg(m))
 	}
-	w.awaitMetric(5000, "shaper_received_total")
+	w.awaitMetric(5000, "shaper_received_messages_total")
 	r.api.await(1)
 	wantStories(t, w.report("queue", "list", "r", "--key", "ann", "-n", "2"), "m1 in_flight memory", "m2 waiting memory")
 	if body := w.run("queue", "show", "r", "m4999", "--raw"); body != "4999" {
@@ -170,5 +216,5 @@ sink = { type = "http", url = "$API/r/{subject.2}", timeout = "5m" }
 	w.run("purge", "r", "--id", "m5000", "--yes")
 	w.run("purge", "r", "--id", "m2", "--yes")
 	w.awaitOutcomes(0, 2, 0)
-	w.fails("still wait", "wait", "r", "--timeout", "2s")
+	w.fails("after 2s", "wait", "r", "--timeout", "2s")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/support"
 	"github.com/shaper/shaper/internal/term"
+	"github.com/shaper/shaper/internal/timer"
 )
 
 func newWaitCommand() *cobra.Command {
@@ -46,19 +47,24 @@ func waitForRoute(cmd *cobra.Command, args []string) (err error) {
 	}
 	began := time.Now()
 	var last support.Report
-	err = withSpace(cmd, t.file, func(ctx context.Context, space store.Space) error {
+	bar := term.NewProgress(cmd.ErrOrStderr(), "Seconds waited:", 0)
+	wait := func(ctx context.Context, space store.Space) error {
 		if timeout > 0 {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, timeout)
+			ctx, cancel = context.WithDeadline(ctx, began.Add(timeout))
 			defer cancel()
 		}
-		bar := term.NewProgress(cmd.ErrOrStderr(), "Seconds waited:", 0)
-		defer bar.Done()
 		return support.Desk{Space: space}.Wait(ctx, t.route, keyFlag(cmd), func(pending support.Report) {
 			last = pending
 			bar.Set(int64(time.Since(began).Seconds()))
 		})
-	})
+	}
+	err = withSpace(cmd, t.file, wait)
+	// The command's own embedded server gives way to a worker that starts. The wait goes on with that worker.
+	for errors.Is(err, context.Canceled) && timer.Sleep(cmd.Context(), time.Second) {
+		err = withSpace(cmd, t.file, wait)
+	}
+	bar.Done()
 	timedOut := timeout > 0 && errors.Is(err, context.DeadlineExceeded)
 	if err != nil && !timedOut {
 		return err

@@ -115,7 +115,8 @@ func (d Desk) Wait(ctx context.Context, route shaper.Route, key *string, pending
 		case err != nil:
 			return err
 		}
-		if f.total == 0 && !f.partial {
+		// NATS has all that waits on a stream's route, so there a silent worker hides nothing.
+		if f.total == 0 && err == nil && (inStream || !f.partial) {
 			empty++
 			if empty == 2 || inStream {
 				return nil
