@@ -11,7 +11,7 @@ func (r *Route) Cancel(id stored.Identity, key string, parked stored.Ref, now In
 	if r.purges.cancelled == nil {
 		r.purges.cancelled = map[stored.Identity]bool{}
 	}
-	r.purges.cancelled[id] = true
+	r.purges.cancelled[id], r.purges.unchecked = true, len(r.waits.inMemory)
 	if rec := r.parked.records[parked.Record()]; rec != nil && rec.scheduled != nil {
 		r.waits.recall(rec.scheduled, now)
 	}
@@ -22,6 +22,24 @@ func (r *Route) Cancel(id stored.Identity, key string, parked stored.Ref, now In
 	if l != nil {
 		l.visit(taskWake|taskRecall, r.waits.lastNumber, sweepStep, now)
 	}
+}
+
+// DropCancelled looks through a bounded number of the messages that wait in memory for a time, and drops
+// the cancelled ones, whose time may be months away. It reports whether it has more to look through.
+func (r *Route) DropCancelled(now Instant) (more bool) {
+	p := &r.purges
+	// From the last, so that a removal, which moves the last wait, hides none.
+	for n := 0; n < walkStep; n++ {
+		p.unchecked = min(p.unchecked, len(r.waits.inMemory))
+		if p.unchecked == 0 {
+			return false
+		}
+		p.unchecked--
+		if t := r.waits.inMemory[p.unchecked]; p.cancelled[t.item.Identity()] {
+			r.waits.recall(t, now)
+		}
+	}
+	return true
 }
 
 // Uncancel forgets a Cancel.

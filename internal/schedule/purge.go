@@ -15,6 +15,8 @@ type purges struct {
 	lines map[string]Instant
 	// cancelled has the single messages that are to be dropped.
 	cancelled map[stored.Identity]bool
+	// unchecked is how many of the waits in memory may still hold a cancelled message.
+	unchecked int
 	// found is set when a sweep meets a line that may still have a message to drop. checking is set
 	// while a sweep is under way that began after the source had handed over all that is to be dropped.
 	found, checking bool
