@@ -215,6 +215,6 @@ sink = { type = "http", url = "$API/r/{subject.2}", timeout = "5m" }
 	}
 	w.run("purge", "r", "--id", "m5000", "--yes")
 	w.run("purge", "r", "--id", "m2", "--yes")
-	w.awaitOutcomes(0, 2, 0)
+	w.until("both are dropped", func() bool { return w.route("r").Totals.Dropped == 2 })
 	w.fails("after 2s", "wait", "r", "--timeout", "2s")
 }
