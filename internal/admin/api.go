@@ -42,11 +42,13 @@ func inJSON[T any](find func(*http.Request) (T, error)) http.HandlerFunc {
 	}
 }
 
-// space is Source.Space for a request that asks the other workers, which a worker need not be allowed to do.
+// space is Source.Space for a request that asks the other workers or reads the history. A worker need not
+// be allowed to do either.
 func (a *api) space() (store.Space, bool) {
 	space, connected := a.source.Space()
 	if connected {
-		store.MayBeDenied(space.Subject("status"))
+		history := space.Name("history")
+		store.MayBeDenied(space.Subject("status"), space.API("STREAM.MSG.GET."+history), space.API("DIRECT.GET."+history))
 	}
 	return space, connected
 }

@@ -259,8 +259,9 @@ func (r *Route) withinHours(start, end Instant) Instant {
 		}
 		zone, start = slowest.front.first.timing.zone, min(max(start, slowest.openedAt), end)
 	}
-	stretched := Instant(r.policy.Hours.Stretch(time.Unix(0, int64(start)), time.Duration(end-start), zone).UnixNano())
-	if stretched < start || !exact && float64(stretched-start) > (1+drainTolerance)*float64(end-start) {
+	at, ok := r.policy.Hours.Stretch(time.Unix(0, int64(start)), time.Duration(end-start), zone)
+	stretched := Instant(at.UnixNano())
+	if !ok || !exact && float64(stretched-start) > (1+drainTolerance)*float64(end-start) {
 		return Never
 	}
 	return stretched

@@ -75,7 +75,7 @@ func (r *Route) Report(now Instant) Report {
 	found, scheduled := &r.survey.complete, r.waits.scheduled.messages
 	rep := Report{
 		Backlog: r.backlog - scheduled, Scheduled: scheduled, Parked: r.parked.count, InFlight: r.receiver.Calls(),
-		Troubled: found.troubledCount, Overdue: r.receiver.Overdue(),
+		Troubled: found.troubledCount, Overdue: r.overdue(),
 	}
 	if r.lines.only == nil || rep.Backlog > 0 {
 		rep.Lines, rep.LinesIn = r.lines.Len(), r.lines.inState

@@ -96,6 +96,7 @@ func TestTheTimeToDrainIsWhatThenHappens(t *testing.T) {
 			r.publish("a", 200)
 		}},
 		"hours that close":    {Shape{}, with(policyOf(leaky("1/m")), func(p *Policy) { p.Hours = nights }), some(150)},
+		"hours, for months":   {Shape{}, with(policyOf(leaky("7/h")), func(p *Policy) { p.Hours = nights }), some(900)},
 		"hours that are shut": {Shape{}, with(policyOf(leaky("1/m")), func(p *Policy) { p.Hours = days }), some(30)},
 	} {
 		r := newRig(t, c.shape, c.policy)

@@ -111,6 +111,15 @@ var stateTroubles = [lineStates]string{
 	LinePaused: "paused", LineThrottled: "throttled", LineDown: "outage", LineNoEntry: "no_entry", LineBlocked: "blocked",
 }
 
+// overdue is how long a call may last before it counts as hung. A caller's call lasts for as long as its
+// answer streams, so it is given longer.
+func (r *Route) overdue() time.Duration {
+	if r.policy.Callers {
+		return max(r.receiver.Overdue(), 30*time.Second)
+	}
+	return r.receiver.Overdue()
+}
+
 // trouble returns one word for what is wrong with the line itself. It is empty for the only line of a route
 // without keys, whose trouble is the route's.
 func (l *line) trouble(now Instant) string {
@@ -122,7 +131,7 @@ func (l *line) trouble(now Instant) string {
 		return stateTroubles[l.state]
 	case failures > 1 || failures == 1 && l.waiting() > 0:
 		return troubleFailing
-	case l.receiver.Silence(now) > l.route.receiver.Overdue():
+	case l.receiver.Silence(now) > l.route.overdue():
 		return troubleHanging
 	}
 	return ""

@@ -116,37 +116,45 @@ func (h Hours) NextOpen(t time.Time, zone *time.Location) time.Time {
 	return t
 }
 
-// Stretch returns when work that starts at from ends, if it needs the given time within the hours. It is
-// right to within about a hundredth of that time.
-func (h Hours) Stretch(from time.Time, work time.Duration, zone *time.Location) time.Time {
-	const steps = 200
+// Stretch returns when work that starts at from ends, if it needs the given time within the hours. It
+// reports false if that takes over 400 openings. A change of clocks while the hours are open is ignored.
+func (h Hours) Stretch(from time.Time, work time.Duration, zone *time.Location) (end time.Time, ok bool) {
 	if h.IsZero() {
-		return from.Add(work)
+		return from.Add(work), true
 	}
-	if weeks := work / week; weeks > 1 {
-		// Steps of a day could pass over the closed hours, so one week stands for all.
-		return from.Add(min(weeks, 200) * h.Stretch(from, work/weeks, zone).Sub(from))
+	for range 400 {
+		from = h.NextOpen(from, zone)
+		var open time.Duration
+		for _, s := range h.spans {
+			open = max(open, s.length-s.sinceStart(from))
+		}
+		if work <= open {
+			return from.Add(work), true
+		}
+		from, work = from.Add(open), work-open
 	}
-	for range steps {
-		from = h.NextOpen(from, zone).Add(work / steps)
-	}
-	return from
+	return from, false
 }
 
 // closedFor returns how long the hours stay closed if the wall clock runs on evenly from t.
 func (h Hours) closedFor(t time.Time) time.Duration {
-	const epochWeekday = 3 * day // 1970 began on a Thursday.
-	_, offset := t.Zone()
-	inWeek := (time.Duration(t.UnixNano())%week + time.Duration(offset)*time.Second + epochWeekday + week) % week
 	closed := week
 	for _, s := range h.spans {
-		sinceStart := (inWeek - s.start + week) % week
+		sinceStart := s.sinceStart(t)
 		if sinceStart < s.length {
 			return 0
 		}
 		closed = min(closed, week-sinceStart)
 	}
 	return closed
+}
+
+// sinceStart returns how long ago the span last started, by the wall clock of t.
+func (s span) sinceStart(t time.Time) time.Duration {
+	const epochWeekday = 3 * day // 1970 began on a Thursday.
+	_, offset := t.Zone()
+	inWeek := (time.Duration(t.UnixNano())%week + time.Duration(offset)*time.Second + epochWeekday + week) % week
+	return (inWeek - s.start + week) % week
 }
 
 // zones has the zones that have been loaded. Only known names get in, so it stays small.
