@@ -18,6 +18,9 @@ func limit(algorithm, rate string, keys ...string) string {
 
 const keyed = `key = "KEY"`
 
+// noHistory is for the rows that show what history costs, since every other row has it on.
+const noHistory = "[history]\nenabled = false"
+
 var (
 	open       = fmt.Sprint(openRate, "/s")
 	burst      = fmt.Sprint("burst = ", openBurst)
@@ -64,6 +67,9 @@ var rows = []row{
 	{name: "core/http", messages: calls, core: true, sink: toHTTP, hasReference: true},
 	{name: "core/jetstream", messages: stored, core: true, sink: toJetStream, hasReference: true},
 	{name: "core/file", messages: published, core: true, sink: toFile},
+
+	{name: "no_history/core/nats", messages: 1_000_000, core: true, sink: toNATS, tables: noHistory, against: "core/nats"},
+	{name: "no_history/keys/1000", messages: published, sink: toNATS, keys: 1000, keyBy: byHeader, limits: remembered, tables: noHistory, against: "keys/1000"},
 
 	{name: "algorithm/leaky_bucket", messages: published, sink: toNATS, limits: limit("leaky_bucket", open)},
 	{name: "algorithm/token_bucket", messages: published, sink: toNATS, limits: openLimit},
