@@ -49,7 +49,7 @@ func (r *Route) Connect(l *Line, now Instant) Call {
 	if r.caution.active {
 		r.caution.start(&c)
 	}
-	r.takeSlot(l, &c)
+	r.slots.take(l, &c)
 	return c
 }
 
@@ -107,7 +107,7 @@ type Verdict struct {
 // be nil if the outcome settles the message. alone says that no other message of the line could be
 // tried in its place.
 func (r *Route) Answered(l *Line, c Call, a *message.Answer, m *History, alone bool, now Instant) (v Verdict) {
-	r.freeSlot(l, c)
+	r.slots.free(l, c)
 	r.endProbes(l, c)
 	if a.Outcome == message.Unsent || a.Outcome == message.Unusable {
 		r.caution.unsent(c)
@@ -166,7 +166,7 @@ func (r *Route) succeeded(l *Line, c Call, now Instant) {
 	r.lastOKCall = max(r.lastOKCall, c.serial)
 	l.lastOKCall = max(l.lastOKCall, c.serial)
 	l.troubles = 0
-	r.slotSucceeded(l, c, now)
+	r.slots.succeeded(l, c, now)
 	r.outage.succeeded(c, now)
 	r.caution.succeeded(c, now)
 	r.throttle.succeeded(&r.accepted, c, now)

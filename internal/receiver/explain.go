@@ -82,7 +82,7 @@ func (r *Route) Explain(l *Line, now Instant) string {
 	}
 	switch h.Reason {
 	case Slots:
-		return r.explainSlots(l, h.Scope, now)
+		return r.slots.explain(l, h.Scope, now)
 	case Throttled, Learned, Quota:
 		return t.explain(h, now)
 	case Testing:
@@ -95,22 +95,22 @@ func (r *Route) Explain(l *Line, now Instant) string {
 	return ""
 }
 
-func (r *Route) explainSlots(l *Line, scope Scope, now Instant) string {
-	calls := r.slots.calls
+func (s *slots) explain(l *Line, scope Scope, now Instant) string {
+	calls := s.calls
 	switch scope {
 	case OneLine:
 		calls = int(l.calls)
 	case TroubledLines:
-		return fmt.Sprintf("keys whose last call failed have %d calls in flight, which is their share", r.slots.troubledCalls)
+		return fmt.Sprintf("keys whose last call failed have %d calls in flight, which is their share", s.troubledCalls)
 	default:
 	}
-	if silence := l.Silence(now); silence > max(time.Second, 2*r.Latency()) {
+	if silence := l.Silence(now); silence > max(time.Second, 2*time.Duration(s.latency)) {
 		return fmt.Sprintf("%d calls are in flight, and none has been answered for %s", calls, Brief(silence))
 	}
-	if r.slots.latency == 0 {
+	if s.latency == 0 {
 		return fmt.Sprintf("all %d calls are in flight, and none has succeeded yet", calls)
 	}
-	return fmt.Sprintf("all %d calls are in flight, at %s each", calls, Brief(r.Latency()))
+	return fmt.Sprintf("all %d calls are in flight, at %s each", calls, Brief(time.Duration(s.latency)))
 }
 
 func (t *throttle) explain(h Hold, now Instant) string {

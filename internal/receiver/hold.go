@@ -46,7 +46,7 @@ func (r *Route) Check(l *Line, now Instant) Hold {
 			return h
 		}
 	}
-	if h := r.lineSlots(l, now); h.Reason != None {
+	if h := r.slots.lineHold(l, now); h.Reason != None {
 		return h
 	}
 	if h := r.CheckRoute(now); h.Reason != None {
@@ -57,7 +57,7 @@ func (r *Route) Check(l *Line, now Instant) Hold {
 			return h
 		}
 	}
-	return r.routeSlots(l, now)
+	return r.slots.routeHold(l, now)
 }
 
 // CheckRoute returns the pause, quota, learned rate or outage that holds back every line.

@@ -112,7 +112,7 @@ func (f *failureRun) succeeded(c Call) {
 // failed takes a call that may succeed if it is tried again.
 func (r *Route) failed(l *Line, c Call, a *message.Answer, m *History, v *Verdict, now Instant) {
 	news := m.failedAt == 0
-	r.slotFailed(l, c, now)
+	r.slots.failed(l, c, now)
 	t := r.troubled(l, c, a, news, now)
 	t.lastFailure = a.Detail
 	run := &t.failures

@@ -102,7 +102,9 @@ type trouble struct {
 
 // New returns a route that knows nothing yet. Its jitter follows from seed.
 func New(seed uint64) *Route {
-	return &Route{jitter: rand.New(rand.NewPCG(seed, 0)), slots: slots{window: window{size: firstRouteWindow}}}
+	r := &Route{jitter: rand.New(rand.NewPCG(seed, 0))}
+	r.slots = slots{policy: &r.policy, window: window{size: firstRouteWindow}}
+	return r
 }
 
 // SetPolicy takes effect from the next call.

@@ -8,8 +8,10 @@ const (
 	hungAfter = 250 * time.Millisecond
 )
 
-// slots counts a route's calls in flight.
+// slots counts and caps a route's calls in flight.
 type slots struct {
+	policy *Policy // the route's
+
 	calls, troubledCalls int
 	// recent and recentTroubled count those that started within hungAfter, on a route with keys.
 	recent, recentTroubled recentCalls
@@ -23,16 +25,18 @@ type slots struct {
 func (r *Route) Latency() time.Duration { return time.Duration(r.slots.latency) }
 
 // Concurrency is the number of calls that the route may have in flight just now.
-func (r *Route) Concurrency() int {
-	if r.policy.Concurrency > 0 {
-		return r.policy.Concurrency
+func (r *Route) Concurrency() int { return r.slots.allowed() }
+
+func (s *slots) allowed() int {
+	if s.policy.Concurrency > 0 {
+		return s.policy.Concurrency
 	}
-	return min(r.slots.window.size, r.policy.MaxConcurrency)
+	return min(s.window.size, s.policy.MaxConcurrency)
 }
 
-// lineSlots returns the cap that the line's own calls in flight have reached, if any.
-func (r *Route) lineSlots(l *Line, now Instant) Hold {
-	p, calls := &r.policy, int(l.calls)
+// lineHold returns the cap that the line's own calls in flight have reached, if any.
+func (s *slots) lineHold(l *Line, now Instant) Hold {
+	p, calls := s.policy, int(l.calls)
 	if calls == 0 {
 		return Hold{}
 	}
@@ -45,28 +49,28 @@ func (r *Route) lineSlots(l *Line, now Instant) Hold {
 		return Hold{}
 	case p.ConcurrencyPerKey == 0 && p.Concurrency == 0 && calls >= l.windowSize():
 		return Hold{Reason: Slots, Until: Never}
-	case p.ConcurrencyPerKey == 0 && r.slots.calls+calls >= p.MaxConcurrency:
+	case p.ConcurrencyPerKey == 0 && s.calls+calls >= p.MaxConcurrency:
 		// A line's calls after its first take no more slots than they leave free.
 		return soon
-	case p.Concurrency == 0 && !r.answering(l, now) && r.slots.calls >= min(r.Concurrency(), p.MaxConcurrency/2):
+	case p.Concurrency == 0 && !s.answering(l, now) && s.calls >= min(s.allowed(), p.MaxConcurrency/2):
 		return soon
 	}
 	return Hold{}
 }
 
 // answering reports whether a line's calls are succeeding, in about the time that the route's take.
-func (r *Route) answering(l *Line, now Instant) bool {
+func (s *slots) answering(l *Line, now Instant) bool {
 	since := l.heardAt
 	if l.Troubled() {
 		// One bad message among good ones must not stop the line until its calls that hang have ended.
 		since = l.accepted.last
 	}
-	return now-since <= max(Instant(hungAfter), 2*r.slots.latency)
+	return now-since <= max(Instant(hungAfter), 2*s.latency)
 }
 
-// routeSlots returns the cap that the route's calls in flight have reached, if any applies to l.
-func (r *Route) routeSlots(l *Line, now Instant) Hold {
-	p, s, allowed := &r.policy, &r.slots, r.Concurrency()
+// routeHold returns the cap that the route's calls in flight have reached, if any applies to l.
+func (s *slots) routeHold(l *Line, now Instant) Hold {
+	p, allowed := s.policy, s.allowed()
 	adapts := p.Keyed && p.Concurrency == 0
 	switch {
 	case s.calls >= p.MaxConcurrency || !adapts && s.calls >= allowed:
@@ -79,7 +83,7 @@ func (r *Route) routeSlots(l *Line, now Instant) Hold {
 		return Hold{Slots, AllLines, s.recent.nextLapse()}
 	case l.Troubled() && s.recentTroubled.count(now) >= max(allowed/2, 1):
 		return Hold{Slots, TroubledLines, s.recentTroubled.nextLapse()}
-	case l.calls > 0 && r.load(now) >= allowed:
+	case l.calls > 0 && s.load(now) >= allowed:
 		return Hold{Slots, BusyLines, Never}
 	}
 	return Hold{}
@@ -87,16 +91,15 @@ func (r *Route) routeSlots(l *Line, now Instant) Hold {
 
 // load is the number of calls in flight that count against a line's further calls. Where answers are
 // quick, a call that has gone unanswered for hungAfter says nothing about how busy the receiver is.
-func (r *Route) load(now Instant) int {
-	s := &r.slots
-	if r.policy.Keyed && s.latency > 0 && 2*s.latency <= Instant(hungAfter) {
+func (s *slots) load(now Instant) int {
+	if s.policy.Keyed && s.latency > 0 && 2*s.latency <= Instant(hungAfter) {
 		return s.recent.count(now)
 	}
 	return s.calls
 }
 
-func (r *Route) takeSlot(l *Line, c *Call) {
-	s, p := &r.slots, &r.policy
+func (s *slots) take(l *Line, c *Call) {
+	p := s.policy
 	if l.calls == 0 {
 		l.heardAt = c.Started
 	}
@@ -112,18 +115,17 @@ func (r *Route) takeSlot(l *Line, c *Call) {
 	if p.Concurrency > 0 {
 		return
 	}
-	c.fillsRoute = p.Limited && s.window.start(r.load(c.Started), firstRouteWindow, c.Started)
+	c.fillsRoute = p.Limited && s.window.start(s.load(c.Started), firstRouteWindow, c.Started)
 	if p.Keyed && l.window == nil && l.calls >= firstLineWindow-1 {
 		l.window = &window{size: firstLineWindow}
 	}
 	c.fillsLine = l.window != nil && l.window.start(int(l.calls), firstLineWindow, c.Started)
 }
 
-func (r *Route) freeSlot(l *Line, c Call) {
-	s := &r.slots
+func (s *slots) free(l *Line, c Call) {
 	l.calls--
 	s.calls--
-	if r.policy.Keyed {
+	if s.policy.Keyed {
 		s.recent.add(c.Started, -1)
 	}
 	if c.troubled {
@@ -132,26 +134,26 @@ func (r *Route) freeSlot(l *Line, c Call) {
 	}
 }
 
-func (r *Route) slotSucceeded(l *Line, c Call, now Instant) {
-	s, took := &r.slots, max(now-c.Started, 1)
+func (s *slots) succeeded(l *Line, c Call, now Instant) {
+	took := max(now-c.Started, 1)
 	if s.latency == 0 {
 		s.latency = took
 	}
 	s.latency += (took - s.latency) / 16
-	s.window.succeeded(c, c.fillsRoute, firstRouteWindow, r.policy.MaxConcurrency, now)
+	s.window.succeeded(c, c.fillsRoute, firstRouteWindow, s.policy.MaxConcurrency, now)
 	if l.window != nil {
-		l.window.succeeded(c, c.fillsLine, firstLineWindow, r.policy.MaxConcurrency, now)
+		l.window.succeeded(c, c.fillsLine, firstLineWindow, s.policy.MaxConcurrency, now)
 	}
 }
 
-// slotFailed counts a failure that took long, as a timeout does, against the windows. The timeouts of
+// failed counts a failure that took long, as a timeout does, against the windows. The timeouts of
 // a line that was troubled already are its own, and are not held against a route with keys.
-func (r *Route) slotFailed(l *Line, c Call, now Instant) {
-	if now-c.Started <= max(Instant(hungAfter), 2*r.slots.latency) {
+func (s *slots) failed(l *Line, c Call, now Instant) {
+	if now-c.Started <= max(Instant(hungAfter), 2*s.latency) {
 		return
 	}
-	if !r.policy.Keyed || l.lastOKCall > 0 && !l.Troubled() {
-		r.slots.window.timedOut(c, firstRouteWindow, now)
+	if !s.policy.Keyed || l.lastOKCall > 0 && !l.Troubled() {
+		s.window.timedOut(c, firstRouteWindow, now)
 	}
 	if l.window != nil {
 		l.window.timedOut(c, firstLineWindow, now)
