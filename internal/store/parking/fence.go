@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -46,13 +47,22 @@ func (f fence) isLate(m *store.Stored) bool {
 	return err == nil && term < f.Term && m.Sequence > f.Last && m.Time.UnixNano() > f.Term
 }
 
-func (s *Store) fenceSubject(routeID string) string {
-	return s.fences.Subject("state", "parked", routeID)
+// fences stores the fence of each route, and remembers the terms of those that this worker raised.
+type fences struct {
+	stream store.Stream
+
+	mu sync.Mutex
+	// terms has the term of the last fence that was raised here for each route ID.
+	terms map[string]int64
 }
 
-// loadFence returns the zero fence for a route that has none.
-func (s *Store) loadFence(ctx context.Context, routeID string) (f fence, err error) {
-	m, err := s.fences.Last(ctx, s.fenceSubject(routeID))
+func (x *fences) subject(routeID string) string {
+	return x.stream.Subject("state", "parked", routeID)
+}
+
+// load returns the zero fence for a route that has none.
+func (x *fences) load(ctx context.Context, routeID string) (f fence, err error) {
+	m, err := x.stream.Last(ctx, x.subject(routeID))
 	if m == nil || err != nil {
 		return f, err
 	}
@@ -65,38 +75,38 @@ func (s *Store) loadFence(ctx context.Context, routeID string) (f fence, err err
 	return f, nil
 }
 
-// raiseFence stores the fence that follows previous, for a scan that began at the given time on the
+// raise stores the fence that follows previous, for a scan that began at the given time on the
 // server's clock and covered the stream up to last.
-func (s *Store) raiseFence(ctx context.Context, routeID string, previous fence, began time.Time, last uint64) error {
+func (x *fences) raise(ctx context.Context, routeID string, previous fence, began time.Time, last uint64) error {
 	next := fence{Format: fenceFormat, Term: max(began.UnixNano(), previous.Term+1), Last: last}
 	data, _ := json.Marshal(next) // Numbers always encode.
-	ack := s.fences.Publish(ctx, []*nats.Msg{store.NewMsg(s.fenceSubject(routeID), data)})[0]
+	ack := x.stream.Publish(ctx, []*nats.Msg{store.NewMsg(x.subject(routeID), data)})[0]
 	// A full store must not keep the route from draining it, and nothing can be parked there anyway.
 	if ack.Err != nil && !store.IsFull(ack.Err) {
 		return ack.Err
 	}
-	s.mu.Lock()
-	s.terms[routeID] = next.Term
-	s.mu.Unlock()
+	x.mu.Lock()
+	x.terms[routeID] = next.Term
+	x.mu.Unlock()
 	if ack.Err != nil || previous.Term == 0 {
 		return nil
 	}
-	_, err := s.fences.Purge(ctx, s.fenceSubject(routeID), ack.Sequence-1)
+	_, err := x.stream.Purge(ctx, x.subject(routeID), ack.Sequence-1)
 	return err
 }
 
-// term returns this store's term for a route, or 0 if it has not scanned the route.
-func (s *Store) term(routeID string) int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.terms[routeID]
+// term returns this worker's term for a route, or 0 if it has not scanned the route.
+func (x *fences) term(routeID string) int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.terms[routeID]
 }
 
 // isSuperseded reports whether a later holder has raised a fence, and so may discard as late what was
 // just written under term. It waits out any fault until ctx ends, and then reports true.
-func (s *Store) isSuperseded(ctx context.Context, routeID string, term int64) bool {
+func (x *fences) isSuperseded(ctx context.Context, routeID string, term int64) bool {
 	for {
-		f, err := s.loadFence(ctx, routeID)
+		f, err := x.load(ctx, routeID)
 		if !store.IsTransient(err) {
 			return ctx.Err() != nil || f.Term > term
 		}

@@ -301,7 +301,7 @@ func TestARecordThatLandsAfterATakeoverIsDiscarded(t *testing.T) {
 	inTime := write(former, 0)
 	wantParked(t, successor, []stored.Ref{inTime}, msgs)
 	_, _ = former.Write(ctx, "sms", bySubject, msgs[1:2]) // It says that it is fenced only if it was slow.
-	if !former.isSuperseded(ctx, "sms", former.term("sms")) || successor.isSuperseded(ctx, "sms", successor.term("sms")) {
+	if !former.fences.isSuperseded(ctx, "sms", former.fences.term("sms")) || successor.fences.isSuperseded(ctx, "sms", successor.fences.term("sms")) {
 		t.Fatal("the wrong holder is superseded")
 	}
 	refs := []stored.Ref{inTime, 0, write(successor, 2)}

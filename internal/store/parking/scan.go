@@ -62,7 +62,7 @@ func (s *Store) Scan(ctx context.Context, routeID string, tagger Tagger, visit f
 	if _, err := s.deletePlaces(ctx, c.obsolete); err != nil {
 		return err
 	}
-	if err := s.raiseFence(ctx, routeID, c.fence, unlisted.Now, last); err != nil {
+	if err := s.fences.raise(ctx, routeID, c.fence, unlisted.Now, last); err != nil {
 		return err
 	}
 	if unlisted.Subjects[s.bodySubject(routeID)] > c.bodies {
@@ -85,7 +85,7 @@ func (s *Store) Browse(ctx context.Context, routeID string, tagger Tagger, visit
 }
 
 func (s *Store) scan(ctx context.Context, routeID string, tagger Tagger, visit func(stored.Record) error) (*scan, error) {
-	f, err := s.loadFence(ctx, routeID)
+	f, err := s.fences.load(ctx, routeID)
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ const mostRead = 16 << 20
 // Store holds the parked messages of a namespace.
 type Store struct {
 	stream store.Stream
-	fences store.Stream
+	fences fences
 	quota  quota
 
 	// skipping is held while lost sequences are being spent.
@@ -54,8 +54,6 @@ type Store struct {
 	places map[uint64]place
 	// replays has the replay records that were read and are not yet deleted.
 	replays map[uint64]bool
-	// terms has the term of the last fence that this store raised for each route ID.
-	terms map[string]int64
 	// deleted has the latest deletions, which are repeated when the connection's count of reconnections
 	// is no longer reconnects.
 	deleted    []uint64
@@ -66,8 +64,9 @@ type Store struct {
 func Look(space store.Space) *Store {
 	stream := space.ParkedStream()
 	return &Store{
-		stream: stream, fences: space.StateStream(), quota: quota{gauge: store.Gauge{Stream: stream, Percent: parkUpTo}},
-		reading: semaphore.NewWeighted(mostRead / recordBytes), places: map[uint64]place{}, replays: map[uint64]bool{}, terms: map[string]int64{},
+		stream: stream, quota: quota{gauge: store.Gauge{Stream: stream, Percent: parkUpTo}},
+		fences:  fences{stream: space.StateStream(), terms: map[string]int64{}},
+		reading: semaphore.NewWeighted(mostRead / recordBytes), places: map[uint64]place{}, replays: map[uint64]bool{},
 	}
 }
 
@@ -202,5 +201,5 @@ func (s *Store) Remove(ctx context.Context, routeID string) error {
 	if err := s.stream.Remove(ctx, s.subject(routeID, ">")); err != nil {
 		return err
 	}
-	return s.fences.Remove(ctx, s.fenceSubject(routeID))
+	return s.fences.stream.Remove(ctx, s.fences.subject(routeID))
 }

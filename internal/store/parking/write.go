@@ -49,7 +49,7 @@ func (s *Store) Write(ctx context.Context, routeID string, tagger Tagger, msgs [
 		packs, indexes, rest = append(packs, data), append(indexes, indexOf(rest[:count], tagger)), rest[count:]
 	}
 	drafts, err := s.writeIndexed(ctx, routeID, held, packs, indexes)
-	if term := s.term(routeID); term != 0 && time.Since(began) > slowWrite && s.isSuperseded(ctx, routeID, term) {
+	if term := s.fences.term(routeID); term != 0 && time.Since(began) > slowWrite && s.fences.isSuperseded(ctx, routeID, term) {
 		// With no Refs the messages are not acked, so they are safe whether or not their records are late.
 		return refs, cmp.Or(ctx.Err(), errFenced)
 	}
@@ -77,7 +77,7 @@ func (s *Store) writeIndexed(ctx context.Context, routeID, kind string, packs []
 	var drafts []*draft
 	var unused []uint64
 	var err error
-	subject, term := s.subject(routeID, kind), s.term(routeID)
+	subject, term := s.subject(routeID, kind), s.fences.term(routeID)
 	for i, parts := range partsOf {
 		d := &draft{count: len(indexes[i].Tags)}
 		for _, part := range parts {
