@@ -12,7 +12,7 @@ import (
 func (t *routeTable) takesCallers() bool { return t.Source.Type.v == "http" }
 
 // checkCallers checks what depends on whether a route's source is http.
-func (d *decoder) checkCallers(doc *document) {
+func (b *builder) checkCallers(doc *document) {
 	listeners := []*address{&doc.Admin.Listen}
 	if !doc.NATS.URL.written() && !doc.NATS.Context.written() {
 		listeners = append(listeners, &doc.Embedded.Listen)
@@ -21,24 +21,24 @@ func (d *decoder) checkCallers(doc *document) {
 		if t.state == bad || !t.Source.Type.usable() {
 			continue
 		}
-		d.checkPlaceholders(t)
+		b.checkPlaceholders(t)
 		if !t.takesCallers() {
 			continue
 		}
-		d.checkCallerKeys(t)
+		b.checkCallerKeys(t)
 		listen := &t.Source.Listen
 		if !listen.usable() {
 			continue
 		}
 		if !listen.loopback() && !t.Source.Token.written() {
-			d.fail(listen, "other machines can reach %q, and could spend the sink's credentials, so the source needs a token", listen.v)
+			b.report.fail(listen, "other machines can reach %q, and could spend the sink's credentials, so the source needs a token", listen.v)
 		}
 		if i := slices.IndexFunc(listeners, listen.clashes); i >= 0 {
-			d.fail(listen, "%q is taken by another listener of this worker, at %q", listen.v, listeners[i].v)
+			b.report.fail(listen, "%q is taken by another listener of this worker, at %q", listen.v, listeners[i].v)
 		}
 		listeners = append(listeners, listen)
 		if t.Sink.URL.usable() && strings.HasPrefix(strings.TrimSuffix(t.Sink.URL.v, "/")+"/", "http://"+listen.v+"/") {
-			d.fail(&t.Sink.URL, "is the route's own listener, so each request would go round without end")
+			b.report.fail(&t.Sink.URL, "is the route's own listener, so each request would go round without end")
 		}
 	}
 }
@@ -52,7 +52,7 @@ func (a *address) clashes(other *address) bool {
 }
 
 // checkCallerKeys says why each key that cannot go with an http source cannot.
-func (d *decoder) checkCallerKeys(t *routeTable) {
+func (b *builder) checkCallerKeys(t *routeTable) {
 	const (
 		ownBody = "the caller's body is passed on as it is"
 		waiting = "a caller waits for its answer now, and is not stored for later"
@@ -74,19 +74,19 @@ func (d *decoder) checkCallerKeys(t *routeTable) {
 		{&sink.Body, ownBody}, {&sink.Form, ownBody}, {&sink.JSON, ownBody}, {&sink.JSONDefaults, ownBody},
 	} {
 		if c.key.at().state == given {
-			d.fail(c.key, "cannot go with an http source: %s", c.why)
+			b.report.fail(c.key, "cannot go with an http source: %s", c.why)
 		}
 	}
 	if sink.Type.usable() && sink.Type.v != "http" {
-		d.fail(&sink.Type, `must be "http", since the callers of an http source wait for an API's answer`)
+		b.report.fail(&sink.Type, `must be "http", since the callers of an http source wait for an API's answer`)
 	}
 	if sink.URL.usable() && sink.URL.parsed.MessageGivesHost() {
-		d.fail(&sink.URL, "a caller cannot choose the host: write a fixed one, or take it from a lookup")
+		b.report.fail(&sink.URL, "a caller cannot choose the host: write a fixed one, or take it from a lookup")
 	}
 }
 
 // checkPlaceholders finds those that the route's source has no value for.
-func (d *decoder) checkPlaceholders(t *routeTable) {
+func (b *builder) checkPlaceholders(t *routeTable) {
 	sink := &t.Sink
 	all := []*templateValue{&t.Key, &t.Priority.templateValue, &t.Lookup.Key, &t.NotBefore, &t.Timezone, &t.Collapse.Key, &sink.URL, &sink.Subject, &sink.Results, &sink.Body}
 	for _, l := range t.limits() {
@@ -99,9 +99,9 @@ func (d *decoder) checkPlaceholders(t *routeTable) {
 		switch {
 		case !value.usable() || value.parsed == nil:
 		case t.takesCallers() && value.parsed.UsesSubject():
-			d.fail(value, "the callers of route %q have no subject: use {path.2}, {header.Name} or {json.field}", t.Name.v)
+			b.report.fail(value, "the callers of route %q have no subject: use {path.2}, {header.Name} or {json.field}", t.Name.v)
 		case !t.takesCallers() && value.parsed.UsesRequest():
-			d.fail(value, "only an http source has {method} and {path}, and route %q has another", t.Name.v)
+			b.report.fail(value, "only an http source has {method} and {path}, and route %q has another", t.Name.v)
 		}
 	}
 }

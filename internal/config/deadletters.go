@@ -49,10 +49,10 @@ func (dead deadLetters) forwarders(routes []*routeTable) (found []*routeTable) {
 // narrowDeadLetters lets routes take dead letters with no loop. A forwarding route must not take the
 // dead letters of a forwarding route, so naming them is an error, and a wildcard is replaced by the
 // dead-letter subjects of the other routes.
-func (d *decoder) narrowDeadLetters(routes []*routeTable, dead deadLetters) {
+func (b *builder) narrowDeadLetters(routes []*routeTable, dead deadLetters) {
 	forwarders := dead.forwarders(routes)
 	if len(forwarders) > maxForwarders {
-		d.fail(&forwarders[0].Source, "dead letters may pass through at most %d routes", maxForwarders)
+		b.report.fail(&forwarders[0].Source, "dead letters may pass through at most %d routes", maxForwarders)
 		return
 	}
 	var safe, looping []string
@@ -74,7 +74,7 @@ func (d *decoder) narrowDeadLetters(routes []*routeTable, dead deadLetters) {
 			case !s.usable() || !dead.holds(s.v) && !dead.isStreamOf(t) || !subject.Overlap(s.v, looping...):
 				narrowed = append(narrowed, s)
 			case !subject.Overlap(s.v, safe...) || t.Source.Consumer.written(): // The user's own consumer cannot be narrowed.
-				d.fail(s, "%q takes the dead letters of a route that forwards them, so each could go round without end: name another route's, as in %q", s.v, dead.of("ROUTE"))
+				b.report.fail(s, "%q takes the dead letters of a route that forwards them, so each could go round without end: name another route's, as in %q", s.v, dead.of("ROUTE"))
 				narrowed = append(narrowed, s)
 			default:
 				for _, name := range safe {

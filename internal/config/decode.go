@@ -66,66 +66,37 @@ func (l *list[T]) add() field {
 	return any(l.items[len(l.items)-1]).(field)
 }
 
-// decoder fills a document from nodes, and gathers all that is wrong with them.
+// decoder fills a document from nodes, and reports what is wrong with each value by itself.
 type decoder struct {
-	path string
-	// dir is the file's folder, as an absolute path.
-	dir  string
-	opts Options
-
-	problems, warnings []Problem
-	missing            []missingKey
-	// misplaced holds the lines of each misplaced key, with 0 for one outside all tables.
-	misplaced map[string][]int
-
+	report    *report
+	externals *externals
 	// lookups holds the values so far that have {lookup.…}.
 	lookups []field
-
-	externals
-}
-
-func (d *decoder) problem(p *position, format string, args ...any) Problem {
-	cause := fmt.Sprintf(format, args...)
-	if p.env != "" {
-		cause += " (set by " + p.env + ")"
-	}
-	return Problem{Path: d.path, Line: p.line, Cause: cause}
-}
-
-// fail reports a mistake in a key, and keeps later checks away from it.
-func (d *decoder) fail(s field, format string, args ...any) {
-	p := s.at()
-	p.state = bad
-	d.problems = append(d.problems, d.problem(p, "%s: %s", p.name, fmt.Sprintf(format, args...)))
-}
-
-func (d *decoder) warn(s field, format string, args ...any) {
-	d.warnings = append(d.warnings, d.problem(s.at(), "%s: %s", s.at().name, fmt.Sprintf(format, args...)))
 }
 
 // decode reads n into s. selected is the nearest selector above it, such as a limit's algorithm, or nil.
 func (d *decoder) decode(s field, n *node, k keySpec, selected *enum) {
 	*s.at() = position{name: k.name, line: n.line, env: n.env, state: given}
-	if len(d.problems) > maxProblems || n.kind == unstable.Invalid { // The parser has reported an invalid value.
+	if len(d.report.problems) > maxProblems || n.kind == unstable.Invalid { // The parser has reported an invalid value.
 		s.at().state = bad
 		return
 	}
-	earlier, earlierLookups := len(d.secrets), len(d.lookups)
-	defer func() { s.at().secrets, s.at().lookups = d.secrets[earlier:], d.lookups[earlierLookups:] }()
+	earlier, earlierLookups := len(d.externals.secrets), len(d.lookups)
+	defer func() { s.at().secrets, s.at().lookups = d.externals.secrets[earlier:], d.lookups[earlierLookups:] }()
 	switch s := s.(type) {
 	case value:
 		if err := s.read(d, n, k); err != nil && s.at().state != unknown {
-			d.fail(s, "%v", err)
+			d.report.fail(s, "%v", err)
 		}
 	case appender:
 		d.decodeList(s, n, k, selected)
 	default:
 		if n.kind == unstable.Array && !n.sealed {
-			d.fail(s, "there can be only one: write [%s], with single brackets", k.path)
+			d.report.fail(s, "there can be only one: write [%s], with single brackets", k.path)
 			n = n.items[0]
 		}
 		if n.kind != unstable.Table {
-			d.fail(s, "must be a table, not %s: write [%s] and then its keys (%s)", n.typeName(), k.path, strings.Join(k.names(), ", "))
+			d.report.fail(s, "must be a table, not %s: write [%s] and then its keys (%s)", n.typeName(), k.path, strings.Join(k.names(), ", "))
 			return
 		}
 		d.decodeTable(s, n, k, selected)
@@ -136,21 +107,21 @@ func (d *decoder) decodeList(l appender, n *node, k keySpec, selected *enum) {
 	s, items := l.(field), n.items
 	switch most, bounded := bound(k.most); {
 	case n.kind == unstable.Table && k.keys != nil:
-		if n.declared || !d.wasMisplaced(k.name) {
-			d.fail(s, "there can be several: write %s, with two brackets, before each one", k.header())
+		if n.declared || !d.report.wasMisplaced(k.name) {
+			d.report.fail(s, "there can be several: write %s, with two brackets, before each one", k.header())
 		}
 		items = []*node{n}
 	case n.kind != unstable.Array && k.keys != nil:
-		d.fail(s, "must be a table, not %s: write %s and then its keys (%s)", n.typeName(), k.header(), strings.Join(k.names(), ", "))
+		d.report.fail(s, "must be a table, not %s: write %s and then its keys (%s)", n.typeName(), k.header(), strings.Join(k.names(), ", "))
 	case n.env != "": // A variable lists its values with commas between them.
 		for item := range strings.FieldsFuncSeq(n.text, func(r rune) bool { return r == ',' || r == ' ' }) {
 			items = append(items, fromVariable(k, n.env, item))
 		}
 	case n.kind != unstable.Array:
-		d.fail(s, "must be a list, not %s: write %s = [%s]", n.typeName(), k.name, n.example())
+		d.report.fail(s, "must be a list, not %s: write %s = [%s]", n.typeName(), k.name, n.example())
 		return
 	case bounded && int64(len(items)) > most:
-		d.fail(s, "there can be at most %d, not %d", most, len(items))
+		d.report.fail(s, "there can be at most %d, not %d", most, len(items))
 		return
 	}
 	k.required = true // An empty item is an error, where an empty key counts as absent.
@@ -164,7 +135,7 @@ func (d *decoder) decodeTable(table field, n *node, k keySpec, selected *enum) {
 	var entries map[string]*node
 	if n != nil {
 		entries = n.byName
-		d.reportUnknown(n, k)
+		d.report.reportUnknown(n, k)
 	}
 	fields := reflect.ValueOf(table).Elem()
 	for _, child := range k.keys {
@@ -181,10 +152,10 @@ func (d *decoder) decodeTable(table field, n *node, k keySpec, selected *enum) {
 			d.decode(s, entry, child, selected)
 		case entry != nil && selected.state == defaulted:
 			s.at().line = entry.line
-			d.fail(s, "applies only with %s = %q", selected.name, child.only[0])
+			d.report.fail(s, "applies only with %s = %q", selected.name, child.only[0])
 		case entry != nil:
 			s.at().line = entry.line
-			d.fail(s, "does not apply to %s %q, only to %s", selected.name, selected.v, either(child.only))
+			d.report.fail(s, "does not apply to %s %q, only to %s", selected.name, selected.v, either(child.only))
 		}
 		if s.at().state == absent && applies {
 			d.fillAbsent(table, s, child, k, n != nil)
@@ -195,7 +166,7 @@ func (d *decoder) decodeTable(table field, n *node, k keySpec, selected *enum) {
 // fillAbsent gives an absent key its default, or reports the key as missing if its table requires it.
 func (d *decoder) fillAbsent(table, s field, k, parent keySpec, tableWritten bool) {
 	switch {
-	case k.fallback != "" && d.wasMisplaced(k.name) && k.selector:
+	case k.fallback != "" && d.report.wasMisplaced(k.name) && k.selector:
 		s.at().state = bad
 	case k.fallback != "":
 		d.decode(s, &node{kind: unstable.String, text: k.fallback, line: table.at().line, verbatim: true}, k, nil)
@@ -208,7 +179,7 @@ func (d *decoder) fillAbsent(table, s field, k, parent keySpec, tableWritten boo
 		if k.keys != nil {
 			what = k.header()
 		}
-		d.lacks(table, k.name, "%s needs %s: %s", parent.header(), what, cmp.Or(either(k.words), hint))
+		d.report.lacks(table, k.name, "%s needs %s: %s", parent.header(), what, cmp.Or(either(k.words), hint))
 	case k.keys != nil && !k.many():
 		d.decodeTable(s, nil, k, nil)
 	}

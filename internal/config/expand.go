@@ -11,8 +11,12 @@ import (
 	"strings"
 )
 
-// externals records what a file takes from variables and from other files.
+// externals reads and records what a file takes from variables and from other files.
 type externals struct {
+	// dir is the file's folder, as an absolute path.
+	dir  string
+	need Need
+
 	// files holds what was read from each path, so that all uses of one see the same bytes.
 	files   map[string]fileResult
 	secrets []string
@@ -42,7 +46,7 @@ var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // expand replaces each ${…} in written by its value, passed through quote. A ${…} inside a
 // value is not replaced.
-func (d *decoder) expand(written string, k keySpec, quote func(string) string) (expansion, error) {
+func (x *externals) expand(written string, k keySpec, quote func(string) string) (expansion, error) {
 	var text, shown strings.Builder
 	var faults []string
 	complete, empty := true, ""
@@ -67,19 +71,19 @@ func (d *decoder) expand(written string, k keySpec, quote func(string) string) (
 		if strings.HasPrefix(name, "file:") && placeholderStart.MatchString(name) {
 			return expansion{}, errFilePerKey
 		}
-		value, err := d.lookUp(reference)
+		value, err := x.lookUp(reference)
 		switch {
-		case err != nil && d.skip(k, "${"+name+"}"):
+		case err != nil && x.skip(k, "${"+name+"}"):
 			value, complete = standIn(text.String(), after, k), false
 		case err != nil:
 			faults = append(faults, err.Error())
 		case value == "" && name == reference:
 			empty = "${" + name + "}"
 		case k.secret:
-			d.secrets = append(d.secrets, value)
+			x.secrets = append(x.secrets, value)
 		}
-		d.expandedBytes += len(value)
-		if d.expandedBytes > maxExpanded {
+		x.expandedBytes += len(value)
+		if x.expandedBytes > maxExpanded {
 			return expansion{}, fmt.Errorf("variables and files may bring in at most %s in all", formatSize(maxExpanded))
 		}
 		text.WriteString(quote(value))
@@ -93,13 +97,13 @@ func (d *decoder) expand(written string, k keySpec, quote func(string) string) (
 }
 
 // lookUp returns the value of what stands between ${ and }.
-func (d *decoder) lookUp(reference string) (string, error) {
+func (x *externals) lookUp(reference string) (string, error) {
 	name, fallback, hasFallback := strings.Cut(reference, ":-")
 	var value string
 	var err error
 	if file, ok := strings.CutPrefix(name, "file:"); ok {
 		var data []byte
-		data, err = d.readFile(d.resolve(file))
+		data, err = x.readFile(x.resolve(file))
 		value = strings.TrimRight(strings.TrimPrefix(string(data), "\uFEFF"), "\r\n")
 	} else if value, ok = os.LookupEnv(name); !ok {
 		err = fmt.Errorf("the variable %s is not set", name)
@@ -111,11 +115,11 @@ func (d *decoder) lookUp(reference string) (string, error) {
 }
 
 // skip reports whether the command can do without k's value, and if so notes what it lacks.
-func (d *decoder) skip(k keySpec, what string) bool {
-	if d.opts.Need == NeedAll || d.opts.Need&k.need != 0 {
+func (x *externals) skip(k keySpec, what string) bool {
+	if x.need == NeedAll || x.need&k.need != 0 {
 		return false
 	}
-	d.skipped = append(d.skipped, what)
+	x.skipped = append(x.skipped, what)
 	return true
 }
 
@@ -135,7 +139,7 @@ func standIn(before, after string, k keySpec) string {
 }
 
 // resolve makes a path absolute: a relative one starts in the file's folder, and ~ is the home folder.
-func (d *decoder) resolve(path string) string {
+func (x *externals) resolve(path string) string {
 	if rest, ok := strings.CutPrefix(path, "~/"); ok {
 		if home, err := os.UserHomeDir(); err == nil {
 			return filepath.Join(home, rest)
@@ -144,19 +148,19 @@ func (d *decoder) resolve(path string) string {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
-	return filepath.Join(d.dir, path)
+	return filepath.Join(x.dir, path)
 }
 
 // readFile reads a file that the configuration names. One that is missing is remembered too, since
 // its arrival calls for a reload.
-func (d *decoder) readFile(path string) ([]byte, error) {
-	r, ok := d.files[path]
+func (x *externals) readFile(path string) ([]byte, error) {
+	r, ok := x.files[path]
 	if !ok {
 		r.data, r.err = readAtMost(path, maxNamedFile)
 		if r.err != nil {
 			r.err = fmt.Errorf("cannot read %q: %w", path, r.err)
 		}
-		d.files[path] = r
+		x.files[path] = r
 	}
 	return r.data, r.err
 }

@@ -17,7 +17,7 @@ type sharedLimit struct {
 }
 
 // sharedLimits returns the shared limits by name, or nil if any of their names is bad or unknown.
-func (d *decoder) sharedLimits(doc *document) map[string]sharedLimit {
+func (b *builder) sharedLimits(doc *document) map[string]sharedLimit {
 	// A limit is described alike on all of its routes, so one http sink gives them all a margin.
 	toHTTP := map[string]bool{}
 	for _, route := range doc.Routes.items {
@@ -29,17 +29,17 @@ func (d *decoder) sharedLimits(doc *document) map[string]sharedLimit {
 	for _, t := range doc.SharedLimits.items {
 		http, listed := toHTTP[t.Name.v]
 		if t.usable() && !t.Name.written() {
-			d.lacks(t, "name", "[[shared_limit]] needs a name, for routes to list in shared_limits")
+			b.report.lacks(t, "name", "[[shared_limit]] needs a name, for routes to list in shared_limits")
 		} else if !listed {
-			d.warn(t, "no route lists %q in its shared_limits, so it limits nothing", t.Name.shown)
+			b.report.warn(t, "no route lists %q in its shared_limits, so it limits nothing", t.Name.shown)
 		}
 		doubt = doubt || !t.Name.usable()
-		d.checkUnique(names, &t.Name, "shared limit")
-		limit := d.limit(t, http, rules.SharedLimit)
+		b.checkUnique(names, &t.Name, "shared limit")
+		limit := b.limit(t, http, rules.SharedLimit)
 		limit.Shared = true
 		shared[t.Name.v] = sharedLimit{t, limit}
 	}
-	if doubt && len(d.problems)+len(d.missing) > 0 {
+	if doubt && len(b.report.problems)+len(b.report.missing) > 0 {
 		return nil
 	}
 	return shared
@@ -47,7 +47,7 @@ func (d *decoder) sharedLimits(doc *document) map[string]sharedLimit {
 
 // limit checks and builds a limit. If the limit may not overflow, onlyWait names it for the error, as in
 // "a shared limit".
-func (d *decoder) limit(t *limitTable, toHTTP bool, onlyWait string) shaper.Limit {
+func (b *builder) limit(t *limitTable, toHTTP bool, onlyWait string) shaper.Limit {
 	limit := shaper.Limit{
 		Config: algorithms.Config{
 			Kind:             algorithms.Kind(t.Algorithm.v),
@@ -61,7 +61,7 @@ func (d *decoder) limit(t *limitTable, toHTTP bool, onlyWait string) shaper.Limi
 		},
 		Name:     t.Name.v,
 		Key:      t.Key.v,
-		Overflow: d.overflow(t, onlyWait),
+		Overflow: b.overflow(t, onlyWait),
 	}
 	if t.Timezone.usable() && !strings.EqualFold(t.Timezone.v, "UTC") {
 		limit.Timezone = t.Timezone.v
@@ -72,26 +72,26 @@ func (d *decoder) limit(t *limitTable, toHTTP bool, onlyWait string) shaper.Limi
 	if t.ActualCost.usable() {
 		limit.ActualCost = t.ActualCost.v
 		if !toHTTP {
-			d.warn(&t.ActualCost, "only an http sink has answers to read, so the charge will always stand")
+			b.report.warn(&t.ActualCost, "only an http sink has answers to read, so the charge will always stand")
 		}
 	}
 	if toHTTP && !t.Margin.written() {
 		limit.Margin = algorithms.AutoMargin
 	}
-	d.checkKey(&t.Key)
-	d.limitLookup(t, &limit)
+	b.checkKey(&t.Key)
+	b.limitLookup(t, &limit)
 	cost := &t.Cost
 	if len(t.lookups) > 0 {
 		cost = new(numberOrTemplate) // An entry may allow a cost that the defaults do not.
 	}
-	sound := d.checkArithmetic(limit.Config, cost,
+	sound := b.checkArithmetic(limit.Config, cost,
 		&t.Algorithm, &t.Rate, &t.Burst, &t.Capacity, &t.Margin, &t.Warmup, &t.Align, &t.Timezone, &t.Slots)
-	limit.Overrides = d.overrides(t, limit.Config, sound)
+	limit.Overrides = b.overrides(t, limit.Config, sound)
 	return limit
 }
 
 // overflow returns the limit's policy, which it also leaves in t.Overflow.
-func (d *decoder) overflow(t *limitTable, onlyWait string) shaper.Overflow {
+func (b *builder) overflow(t *limitTable, onlyWait string) shaper.Overflow {
 	capacity := &t.Capacity
 	for _, o := range t.Overrides.items {
 		if !capacity.written() {
@@ -100,7 +100,7 @@ func (d *decoder) overflow(t *limitTable, onlyWait string) shaper.Overflow {
 	}
 	rule := rules.Limit{Kind: algorithms.Kind(t.Algorithm.v), HasCapacity: capacity.written(), OnlyWait: onlyWait}
 	if t.Overflow.usable() {
-		rule.Overflow, rule.HasCapacity = t.Overflow.v, rule.HasCapacity || d.wasMisplaced("capacity")
+		rule.Overflow, rule.HasCapacity = t.Overflow.v, rule.HasCapacity || b.report.wasMisplaced("capacity")
 	} else if t.Overflow.written() {
 		rule.Overflow = "wait" // The policy is unknown or has had its error.
 	}
@@ -109,9 +109,9 @@ func (d *decoder) overflow(t *limitTable, onlyWait string) shaper.Overflow {
 	case fault == nil:
 		t.Overflow.v = policy
 	case fault.Field == "overflow":
-		d.fail(&t.Overflow, "%s", fault.Cause)
+		b.report.fail(&t.Overflow, "%s", fault.Cause)
 	case capacity.usable():
-		d.fail(capacity, "%s", fault.Cause)
+		b.report.fail(capacity, "%s", fault.Cause)
 	}
 	if t.Overflow.state == unknown {
 		return shaper.Wait
@@ -121,7 +121,7 @@ func (d *decoder) overflow(t *limitTable, onlyWait string) shaper.Overflow {
 
 // checkArithmetic has package algorithms validate a limit, and reports whether it is known to be valid.
 // Each error is reported at the key that it names, or else at the first of keys.
-func (d *decoder) checkArithmetic(c algorithms.Config, cost *numberOrTemplate, keys ...field) bool {
+func (b *builder) checkArithmetic(c algorithms.Config, cost *numberOrTemplate, keys ...field) bool {
 	if keys[0].at().state == absent || slices.ContainsFunc(keys, func(s field) bool { return s.at().state >= unknown }) {
 		return false
 	}
@@ -133,10 +133,10 @@ func (d *decoder) checkArithmetic(c algorithms.Config, cost *numberOrTemplate, k
 				at, cause = keys[i], invalid.Cause
 			}
 		}
-		d.fail(at, "%s", cause)
+		b.report.fail(at, "%s", cause)
 	}
 	if err == nil && cost.constant() && cost.n > algorithm.MaxCost() {
-		d.fail(cost, "%d can never leave: the limit on line %d lets out at most %d at once", cost.n, keys[0].at().line, algorithm.MaxCost())
+		b.report.fail(cost, "%d can never leave: the limit on line %d lets out at most %d at once", cost.n, keys[0].at().line, algorithm.MaxCost())
 	}
 	return err == nil
 }
@@ -151,25 +151,25 @@ func unjoin(err error) []error {
 	return nil
 }
 
-func (d *decoder) overrides(t *limitTable, base algorithms.Config, sound bool) map[string]shaper.Override {
+func (b *builder) overrides(t *limitTable, base algorithms.Config, sound bool) map[string]shaper.Override {
 	if len(t.Overrides.items) == 0 {
 		return nil
 	}
 	if !t.Key.written() {
-		d.lacks(&t.Overrides, "key", `an override is for one value of its limit's key, and the limit has none: add one, such as key = "{subject.2}"`)
+		b.report.lacks(&t.Overrides, "key", `an override is for one value of its limit's key, and the limit has none: add one, such as key = "{subject.2}"`)
 	}
 	overrides, keys := map[string]shaper.Override{}, nameLines{}
 	for _, o := range t.Overrides.items {
-		if o.usable() && !o.Rate.written() && !o.Burst.written() && !o.Capacity.written() && !d.wasMisplaced("burst", "capacity") {
-			d.lacks(o, "rate", "an override needs a rate, a burst or a capacity")
+		if o.usable() && !o.Rate.written() && !o.Burst.written() && !o.Capacity.written() && !b.report.wasMisplaced("burst", "capacity") {
+			b.report.lacks(o, "rate", "an override needs a rate, a burst or a capacity")
 		}
-		d.warnOfPattern(&o.Key.text, "write one override for each value of the key")
-		d.checkUnique(keys, &o.Key.text, "override")
+		b.report.warnOfPattern(&o.Key.text, "write one override for each value of the key")
+		b.checkUnique(keys, &o.Key.text, "override")
 		overrides[o.Key.v] = shaper.Override{Rate: o.Rate.r, Burst: o.Burst.n, Capacity: o.Capacity.n}
 		if sound {
 			c := base
 			c.Rate, c.Burst, c.Capacity = cmp.Or(o.Rate.r, c.Rate), cmp.Or(o.Burst.n, c.Burst), cmp.Or(o.Capacity.n, c.Capacity)
-			d.checkArithmetic(c, &t.Cost, o, &o.Rate, &o.Burst, &o.Capacity)
+			b.checkArithmetic(c, &t.Cost, o, &o.Rate, &o.Burst, &o.Capacity)
 		}
 	}
 	return overrides

@@ -1,9 +1,7 @@
 package config
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"path/filepath"
@@ -64,44 +62,41 @@ func Parse(path string, data []byte, opts Options) (*File, error) {
 	if err != nil {
 		return nil, &Error{Problems: []Problem{{Path: path, Cause: err.Error()}}}
 	}
-	d := &decoder{path: path, dir: dir, opts: opts, misplaced: map[string][]int{}, externals: externals{files: map[string]fileResult{}}}
+	found := &report{path: path, misplaced: map[string][]int{}}
+	outside := &externals{dir: dir, need: opts.Need, files: map[string]fileResult{}}
 	parseFile := parseWithVariables
 	if opts.IgnoreOverrides {
 		parseFile = parseLeniently
 	}
 	root, faults := parseFile(normalise(data))
 	for _, fault := range faults {
-		d.problems = append(d.problems, Problem{Path: path, Line: fault.line, Cause: fault.cause})
+		found.problems = append(found.problems, Problem{Path: path, Line: fault.line, Cause: fault.cause})
 	}
 	if root == nil {
-		return nil, &Error{Problems: d.problems}
+		return nil, &Error{Problems: found.problems}
 	}
 	var doc document
+	d := &decoder{report: found, externals: outside}
 	d.decode(&doc, root, rootKey(), nil)
-	file := d.server(&doc)
-	file.Worker.Routes = d.routes(&doc, file)
-	file.Files = slices.Sorted(maps.Keys(d.files))
-	if problems := d.allProblems(&doc); len(problems) > 0 {
+	b := &builder{report: found, opts: opts, sinks: sinkBuilder{report: found, dir: dir}}
+	file := b.server(&doc)
+	file.Worker.Routes = b.routes(&doc, file)
+	file.Files = slices.Sorted(maps.Keys(outside.files))
+	if problems := found.allProblems(&doc); len(problems) > 0 {
 		return nil, &Error{Problems: problems, Files: file.Files}
 	}
-	file.Secrets = distinct(d.secrets)
-	file.Skipped = distinct(d.skipped)
-	file.Warnings = inLineOrder(d.warnings)
+	file.Secrets = distinct(outside.secrets)
+	file.Skipped = distinct(outside.skipped)
+	file.Warnings = inLineOrder(found.warnings)
 	file.Summaries = summarise(&doc)
 	return file, nil
 }
 
-func (d *decoder) allProblems(doc *document) []Problem {
-	problems := inLineOrder(append(d.problems, d.unexplainedMissing(doc)...))
-	if len(problems) > maxProblems {
-		return append(problems[:maxProblems], Problem{Path: d.path, Cause: fmt.Sprintf("only the first %d errors are shown", maxProblems)})
-	}
-	return problems
-}
-
-func inLineOrder(problems []Problem) []Problem {
-	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
-	return problems
+// builder makes a File of a decoded document, and reports the values that do not go together.
+type builder struct {
+	report *report
+	opts   Options
+	sinks  sinkBuilder
 }
 
 // distinct returns the texts sorted, each once, and without the empty one.

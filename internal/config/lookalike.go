@@ -67,7 +67,7 @@ var (
 // warnOfLookalikes checks a string as the file has it, before any ${…} is replaced.
 func (d *decoder) warnOfLookalikes(t *text, written string, k keySpec, isTemplate bool) {
 	if hasBareVariable(written) {
-		d.warn(t, "%s", "$NAME"+useVariable)
+		d.report.warn(t, "%s", "$NAME"+useVariable)
 		return
 	}
 	braces := inNonTemplate
@@ -82,7 +82,7 @@ func (d *decoder) warnOfLookalikes(t *text, written string, k keySpec, isTemplat
 	}
 	for _, l := range slices.Concat(inAnyText, braces, byUse[k.use], byForm[k.form]) {
 		if l.shape.MatchString(written) {
-			d.warn(t, "%s", l.advice)
+			d.report.warn(t, "%s", l.advice)
 			return
 		}
 	}
@@ -102,15 +102,15 @@ func hasBareVariable(text string) bool {
 }
 
 // warnOfPattern checks text that is compared exactly.
-func (d *decoder) warnOfPattern(t *text, advice string) {
+func (r *report) warnOfPattern(t *text, advice string) {
 	if t.state == given && pattern.MatchString(t.shown) {
-		d.warn(t, "%.80q is matched exactly, not as a pattern: %s", t.shown, advice)
+		r.warn(t, "%.80q is matched exactly, not as a pattern: %s", t.shown, advice)
 	}
 }
 
 // warnOfTemplateInName checks a name in a user's own table, such as json or form.
 func (d *decoder) warnOfTemplateInName(entry field, name string) {
 	if strings.Contains(name, "{") {
-		d.warn(entry, "a name is sent as it stands: only values can have placeholders and variables")
+		d.report.warn(entry, "a name is sent as it stands: only values can have placeholders and variables")
 	}
 }

@@ -74,17 +74,17 @@ func (w *network) read(d *decoder, n *node, k keySpec) (err error) {
 	return nil
 }
 
-func (d *decoder) allowNetworks(t *sinkTable) (prefixes []netip.Prefix) {
+func (b *sinkBuilder) allowNetworks(t *sinkTable) (prefixes []netip.Prefix) {
 	for _, allowed := range t.AllowNetworks.items {
 		prefixes = append(prefixes, allowed.prefix)
 	}
 	if len(prefixes) > 0 && t.URL.usable() && !t.URL.parsed.LooksUpHost() && !t.OAuth2.TokenURL.lookedUp {
-		d.warn(&t.AllowNetworks, "has no effect, since it applies only to a host that {lookup.…} gives")
+		b.report.warn(&t.AllowNetworks, "has no effect, since it applies only to a host that {lookup.…} gives")
 	}
 	return prefixes
 }
 
-func (d *decoder) sign(t *signTable) *sinks.Sign {
+func (b *sinkBuilder) sign(t *signTable) *sinks.Sign {
 	if !t.written() {
 		return nil
 	}
@@ -92,14 +92,14 @@ func (d *decoder) sign(t *signTable) *sinks.Sign {
 	if t.Secret.usable() && t.Scheme.usable() {
 		alone := sinks.HTTP{URL: "http://localhost", Sign: &sinks.Sign{Scheme: sign.Scheme, Secret: sign.Secret}}
 		if err := alone.Validate(); err != nil {
-			d.fail(&t.Secret, "%s", strings.TrimPrefix(err.Error(), "sign: "))
+			b.report.fail(&t.Secret, "%s", strings.TrimPrefix(err.Error(), "sign: "))
 		}
 	}
 	return sign
 }
 
 // limitLookup gives a limit the templates of its looked-up parts, and their defaults.
-func (d *decoder) limitLookup(t *limitTable, limit *shaper.Limit) {
+func (b *builder) limitLookup(t *limitTable, limit *shaper.Limit) {
 	parts := map[string]*text{"rate": &t.Rate.text, "burst": &t.Burst.text, "capacity": &t.Capacity.text}
 	written := func(name string) string {
 		return when(parts[name].lookedUp && parts[name].usable(), "%s", parts[name].v)
@@ -107,34 +107,34 @@ func (d *decoder) limitLookup(t *limitTable, limit *shaper.Limit) {
 	limit.Lookup = shaper.LimitLookup{Rate: written("rate"), Burst: written("burst"), Capacity: written("capacity")}
 	parsed, err := lookup.ParseLimit(limit.Lookup.Rate, limit.Lookup.Burst, limit.Lookup.Capacity)
 	if fault, ok := errors.AsType[*algorithms.FieldError](err); ok {
-		d.fail(parts[fault.Field], "%s", fault.Cause)
+		b.report.fail(parts[fault.Field], "%s", fault.Cause)
 	} else if parsed != nil {
 		limit.Config = parsed.Base(limit.Config)
 	}
 }
 
 // lookup checks a route's lookup against all that uses it. route has its limits already.
-func (d *decoder) lookup(t *routeTable, route shaper.Route) shaper.Lookup {
+func (b *builder) lookup(t *routeTable, route shaper.Route) shaper.Lookup {
 	uses := slices.Clone(t.lookups)
 	for _, l := range t.shared {
 		uses = append(uses, l.lookups...)
 	}
 	if !t.Lookup.written() {
 		if len(uses) > 0 {
-			d.lacks(t, "lookup", `%s on line %d has {lookup.…}, so [[route]] needs a lookup, as in lookup = { bucket = "tenants" }`, uses[0].at().name, uses[0].at().line)
+			b.report.lacks(t, "lookup", `%s on line %d has {lookup.…}, so [[route]] needs a lookup, as in lookup = { bucket = "tenants" }`, uses[0].at().name, uses[0].at().line)
 		}
 		return shaper.Lookup{}
 	}
 	if len(uses) == 0 {
-		d.warn(&t.Lookup, "nothing has {lookup.…}, so all that it does is hold the lines that have no entry")
+		b.report.warn(&t.Lookup, "nothing has {lookup.…}, so all that it does is hold the lines that have no entry")
 	}
-	if t.Lookup.Bucket.usable() && len(d.problems) == 0 {
-		d.checkLookupKey(t, route)
+	if t.Lookup.Bucket.usable() && len(b.report.problems) == 0 {
+		b.checkLookupKey(t, route)
 	}
 	return shaper.Lookup{Bucket: t.Lookup.Bucket.v, Key: t.Lookup.Key.v}
 }
 
-func (d *decoder) checkLookupKey(t *routeTable, route shaper.Route) {
+func (b *builder) checkLookupKey(t *routeTable, route shaper.Route) {
 	var limits []budget.Limit
 	for _, l := range route.Limits {
 		limits = append(limits, budget.Limit{Key: l.Key})
@@ -142,7 +142,7 @@ func (d *decoder) checkLookupKey(t *routeTable, route shaper.Route) {
 	shape := schedule.Shape{Key: route.Key, Ordered: route.Ordered, Priority: route.Priority, Timezone: route.Timezone, Bucket: t.Lookup.Bucket.v, LookupKey: t.Lookup.Key.v}
 	lines, err := schedule.NewClassifier(shape, limits)
 	if err != nil {
-		d.fail(&t.Lookup, "%s", strings.TrimPrefix(err.Error(), "lookup: "))
+		b.report.fail(&t.Lookup, "%s", strings.TrimPrefix(err.Error(), "lookup: "))
 		return
 	}
 	for _, l := range t.limits() {
@@ -150,11 +150,11 @@ func (d *decoder) checkLookupKey(t *routeTable, route shaper.Route) {
 			continue
 		}
 		if err := rules.CheckLookedUpLimit(l.Key.v, lines.LookupKey()); err != nil {
-			d.fail(l.lookups[0], "%v", err)
+			b.report.fail(l.lookups[0], "%v", err)
 		}
 		l.bucket = cmp.Or(l.bucket, shape.Bucket)
 		if l.bucket != shape.Bucket {
-			d.fail(&t.Lookup.Bucket, "%s", rules.OneBucket(l.Name.v))
+			b.report.fail(&t.Lookup.Bucket, "%s", rules.OneBucket(l.Name.v))
 		}
 	}
 }

@@ -9,9 +9,9 @@ import (
 )
 
 // checkSubjects finds routes that would take in shaper's own traffic, or their own output.
-func (d *decoder) checkSubjects(doc *document) {
+func (b *builder) checkSubjects(doc *document) {
 	own, dead := store.OwnSubjects(doc.NATS.Namespace.v), deadLetters{doc.NATS.Namespace.v}
-	d.narrowDeadLetters(doc.Routes.items, dead)
+	b.narrowDeadLetters(doc.Routes.items, dead)
 	requests := []string{"$JS.API.INFO", "$JS.API.STREAM.INFO.x", cmp.Or(doc.NATS.InboxPrefix.v, "_INBOX") + ".x.x"}
 	for _, t := range doc.Routes.items {
 		if t.Source.Subjects.state == bad {
@@ -23,16 +23,16 @@ func (d *decoder) checkSubjects(doc *document) {
 			switch {
 			case !s.usable() || filters || dead.holds(s.v):
 			case subject.Overlap(s.v, requests...):
-				d.fail(s, "%q would take in shaper's own requests to the server: start it with a fixed word, as in \"jobs.>\"", s.v)
+				b.report.fail(s, "%q would take in shaper's own requests to the server: start it with a fixed word, as in \"jobs.>\"", s.v)
 			case subject.Overlap(s.v, own...):
-				d.fail(s, "%q would take in shaper's own subjects, under %q: choose others, or another namespace in [nats]", s.v, doc.NATS.Namespace.v)
+				b.report.fail(s, "%q would take in shaper's own subjects, under %q: choose others, or another namespace in [nats]", s.v, doc.NATS.Namespace.v)
 			}
 		}
 		for _, out := range t.outputs() {
-			d.checkOutput(t, out, own)
+			b.checkOutput(t, out, own)
 		}
 	}
-	d.checkCycles(doc.Routes.items)
+	b.checkCycles(doc.Routes.items)
 }
 
 // inputs returns the subjects that the route is known to take.
@@ -50,26 +50,26 @@ func (t *routeTable) outputs() []*templateValue {
 	return slices.DeleteFunc([]*templateValue{&t.Sink.Subject, &t.Sink.Results}, func(p *templateValue) bool { return !p.usable() })
 }
 
-func (d *decoder) checkOutput(t *routeTable, out *templateValue, own []string) {
+func (b *builder) checkOutput(t *routeTable, out *templateValue, own []string) {
 	inputs := t.inputs()
 	if subject.Within([]string{out.parsed.Pattern(">")}, own) {
-		d.fail(out, "%q is among shaper's own subjects", out.v)
+		b.report.fail(out, "%q is among shaper's own subjects", out.v)
 		return
 	}
 	for _, in := range inputs {
 		if subject.Within([]string{out.parsed.Pattern(in)}, inputs) {
-			d.fail(out, "%q feeds the route's own subjects (%s), so each message would go round without end", out.v, in)
+			b.report.fail(out, "%q feeds the route's own subjects (%s), so each message would go round without end", out.v, in)
 			return
 		}
 	}
 	if i := slices.IndexFunc(inputs, func(in string) bool { return subject.Overlap(out.parsed.Pattern(in), inputs...) }); i >= 0 {
-		d.warn(out, "for some messages %q may feed the route's own subjects (%s): start it with a word that they do not have", out.v, inputs[i])
+		b.report.warn(out, "for some messages %q may feed the route's own subjects (%s): start it with a word that they do not have", out.v, inputs[i])
 	}
 }
 
 // checkCycles follows what each route publishes through the other routes, and reports a route whose
 // whole output comes back to it. It gives up after a bounded number of steps.
-func (d *decoder) checkCycles(routes []*routeTable) {
+func (b *builder) checkCycles(routes []*routeTable) {
 	inputs := make([][]string, len(routes))
 	for i, t := range routes {
 		inputs[i] = t.inputs()
@@ -90,7 +90,7 @@ func (d *decoder) checkCycles(routes []*routeTable) {
 					continue
 				}
 				if next == start {
-					d.fail(out, "%q feeds route %q, whose messages lead back here, so each would go round without end", out.v, routes[start].Name.v)
+					b.report.fail(out, "%q feeds route %q, whose messages lead back here, so each would go round without end", out.v, routes[start].Name.v)
 					return true
 				}
 				if !onPath[next] && returns(start, next, published) {

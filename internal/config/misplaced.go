@@ -15,19 +15,19 @@ type missingKey struct {
 }
 
 // lacks reports that a table lacks a key, unless a misplaced key turns out to explain it.
-func (d *decoder) lacks(table field, name, format string, args ...any) {
-	d.missing = append(d.missing, missingKey{name, d.problem(table.at(), format, args...)})
+func (r *report) lacks(table field, name, format string, args ...any) {
+	r.missing = append(r.missing, missingKey{name, r.problem(table.at(), format, args...)})
 }
 
 // wasMisplaced reports whether any of the keys was found in a wrong place or spelling.
-func (d *decoder) wasMisplaced(names ...string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return len(d.misplaced[name]) > 0 })
+func (r *report) wasMisplaced(names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return len(r.misplaced[name]) > 0 })
 }
 
 // unexplainedMissing returns the errors for missing keys, except where a key of that name is misplaced
 // in the same route or at the top of the file.
-func (d *decoder) unexplainedMissing(doc *document) (problems []Problem) {
-	if len(d.problems) > maxProblems {
+func (r *report) unexplainedMissing(doc *document) (problems []Problem) {
+	if len(r.problems) > maxProblems {
 		return nil // Decoding was cut short, so what seems left out may only be unread.
 	}
 	var starts []int
@@ -38,8 +38,8 @@ func (d *decoder) unexplainedMissing(doc *document) (problems []Problem) {
 		i, _ := slices.BinarySearch(starts, line+1)
 		return i
 	}
-	for _, g := range d.missing {
-		if !slices.ContainsFunc(d.misplaced[g.name], func(line int) bool { return line == 0 || routeOf(line) == routeOf(g.problem.Line) }) {
+	for _, g := range r.missing {
+		if !slices.ContainsFunc(r.misplaced[g.name], func(line int) bool { return line == 0 || routeOf(line) == routeOf(g.problem.Line) }) {
 			problems = append(problems, g.problem)
 		}
 	}
@@ -47,10 +47,10 @@ func (d *decoder) unexplainedMissing(doc *document) (problems []Problem) {
 }
 
 // reportUnknown reports the entries of a table that are none of its keys.
-func (d *decoder) reportUnknown(n *node, k keySpec) {
+func (r *report) reportUnknown(n *node, k keySpec) {
 	names := k.names()
 	for _, entry := range n.items {
-		if slices.Contains(names, entry.name) || len(d.problems) > maxProblems {
+		if slices.Contains(names, entry.name) || len(r.problems) > maxProblems {
 			continue
 		}
 		line, where := entry.line, " in "+k.header()
@@ -60,21 +60,21 @@ func (d *decoder) reportUnknown(n *node, k keySpec) {
 		hint := "; the keys here are " + strings.Join(names, ", ")
 		if near := nearest(entry.name, names); near != "" {
 			hint = didYouMean(entry.name, names)
-			d.misplaced[near] = append(d.misplaced[near], line)
+			r.misplaced[near] = append(r.misplaced[near], line)
 		} else if homes := tablesWithKey(entry.name, k); len(homes) > 0 {
 			hint = "; it belongs in " + either(homes)
 		}
-		d.noteMisplaced(entry, line)
-		d.problems = append(d.problems, d.problem(&position{line: entry.line}, "unknown key %.80q%s%s", entry.name, where, hint))
+		r.noteMisplaced(entry, line)
+		r.problems = append(r.problems, r.problem(&position{line: entry.line}, "unknown key %.80q%s%s", entry.name, where, hint))
 	}
 }
 
-func (d *decoder) noteMisplaced(n *node, line int) {
-	if !slices.Contains(d.misplaced[n.name], line) {
-		d.misplaced[n.name] = append(d.misplaced[n.name], line)
+func (r *report) noteMisplaced(n *node, line int) {
+	if !slices.Contains(r.misplaced[n.name], line) {
+		r.misplaced[n.name] = append(r.misplaced[n.name], line)
 	}
 	for _, item := range n.items {
-		d.noteMisplaced(item, line)
+		r.noteMisplaced(item, line)
 	}
 }
 

@@ -8,10 +8,10 @@ import (
 )
 
 // server checks the single tables, and returns a File with all but its routes.
-func (d *decoder) server(doc *document) *File {
+func (b *builder) server(doc *document) *File {
 	n, e := &doc.NATS, &doc.Embedded
 	file := &File{
-		Path: d.path,
+		Path: b.report.path,
 		NATS: NATS{
 			URL: n.URL.v, Context: n.Context.v,
 			Creds: n.Creds.v, NKey: n.NKey.v, User: n.User.v, Password: n.Password.v, Token: n.Token.v,
@@ -38,14 +38,14 @@ func (d *decoder) server(doc *document) *File {
 	for _, host := range doc.Admin.Hosts.items {
 		file.Admin.Hosts = append(file.Admin.Hosts, host.v)
 	}
-	if doc.embedded() && !d.wasMisplaced("url", "context") {
-		d.checkEmbedded(doc)
+	if doc.embedded() && !b.report.wasMisplaced("url", "context") {
+		b.checkEmbedded(doc)
 	} else {
-		d.checkLogin(n)
-		d.checkTLS(&n.TLSCA, &n.TLSCert, &n.TLSKey)
+		b.checkLogin(n)
+		b.report.checkTLS(&n.TLSCA, &n.TLSCert, &n.TLSKey)
 		// Variables alone are no mistake: an image sets them whichever server is used.
 		if e.written() && e.line > 0 {
-			d.warn(e, "is not used, since a NATS url or context is given")
+			b.report.warn(e, "is not used, since a NATS url or context is given")
 		}
 	}
 	return file
@@ -53,28 +53,28 @@ func (d *decoder) server(doc *document) *File {
 
 func (doc *document) embedded() bool { return !doc.NATS.URL.written() && !doc.NATS.Context.written() }
 
-func (d *decoder) checkEmbedded(doc *document) {
+func (b *builder) checkEmbedded(doc *document) {
 	n, e, admin := &doc.NATS, &doc.Embedded, &doc.Admin.Listen
-	if e.Listen.usable() && !e.Listen.loopback() && !e.Token.written() && !d.wasMisplaced("token") {
-		d.fail(&e.Listen, "other machines can reach %q, so [embedded] needs a token", e.Listen.v)
+	if e.Listen.usable() && !e.Listen.loopback() && !e.Token.written() && !b.report.wasMisplaced("token") {
+		b.report.fail(&e.Listen, "other machines can reach %q, so [embedded] needs a token", e.Listen.v)
 	}
 	if _, port, _ := net.SplitHostPort(e.Listen.v); e.Listen.usable() && admin.usable() && admin.v == e.Listen.v && port != "0" {
-		d.fail(later(admin, &e.Listen), "the admin listener and the embedded server cannot both use %q", admin.v)
+		b.report.fail(later(admin, &e.Listen), "the admin listener and the embedded server cannot both use %q", admin.v)
 	}
 	if n.Replicas.usable() && n.Replicas.n > 1 {
-		d.fail(&n.Replicas, "the embedded server keeps one copy: give the url of a cluster, or remove this")
+		b.report.fail(&n.Replicas, "the embedded server keeps one copy: give the url of a cluster, or remove this")
 	}
 	for _, s := range []field{&n.Creds, &n.NKey, &n.User, &n.Token, &n.TLSCA, &n.TLSCert, &n.TLSFirst} {
 		if s.at().state == given && s.at().env == "" {
-			d.warn(s, "is not used: with no url or context in [nats], the embedded server runs")
+			b.report.warn(s, "is not used: with no url or context in [nats], the embedded server runs")
 		}
 	}
 }
 
-func (d *decoder) checkLogin(n *natsTable) {
-	d.exclusive("the server takes one way to log in", inFile(&n.Creds), inFile(&n.NKey), inFile(&n.User), inFile(&n.Token))
+func (b *builder) checkLogin(n *natsTable) {
+	b.report.exclusive("the server takes one way to log in", inFile(&n.Creds), inFile(&n.NKey), inFile(&n.User), inFile(&n.Token))
 	if inFile(&n.Password).at().written() && !n.User.written() && !n.Context.written() {
-		d.lacks(&n.Password, "user", "password: needs a user")
+		b.report.lacks(&n.Password, "user", "password: needs a user")
 	}
 }
 
@@ -88,7 +88,7 @@ func inFile(s field) field {
 }
 
 // exclusive reports each of the keys that is given after another of them.
-func (d *decoder) exclusive(why string, slots ...field) {
+func (r *report) exclusive(why string, slots ...field) {
 	var first field
 	for _, s := range slots {
 		switch {
@@ -96,7 +96,7 @@ func (d *decoder) exclusive(why string, slots ...field) {
 		case first == nil:
 			first = s
 		default:
-			d.fail(later(first, s), "%s and %s cannot both be set: %s", first.at().name, s.at().name, why)
+			r.fail(later(first, s), "%s and %s cannot both be set: %s", first.at().name, s.at().name, why)
 		}
 	}
 }

@@ -19,28 +19,35 @@ var outcomes = map[string]shaper.Outcome{
 	"outage": shaper.Outage, "dead_letter": shaper.Rejected, "drop": shaper.Dropped,
 }
 
-func (d *decoder) sink(t *sinkTable) shaper.Sink {
+// sinkBuilder makes a route's sink of its table, and reports the values that do not go together.
+type sinkBuilder struct {
+	report *report
+	// dir is the file's folder, as an absolute path.
+	dir string
+}
+
+func (b *sinkBuilder) build(t *sinkTable) shaper.Sink {
 	switch t.Type.v {
 	case "nats":
 		return sinks.NATS{Subject: t.Subject.v}
 	case "jetstream":
 		return sinks.JetStream{Subject: t.Subject.v}
 	case "http":
-		return d.http(t)
+		return b.http(t)
 	}
-	if t.Path.usable() && t.Path.v == filepath.Join(d.dir, filepath.Base(d.path)) {
-		d.fail(&t.Path, "is this file itself")
+	if t.Path.usable() && t.Path.v == filepath.Join(b.dir, filepath.Base(b.report.path)) {
+		b.report.fail(&t.Path, "is this file itself")
 	}
 	if info, err := os.Stat(t.Path.v); t.Path.usable() && t.Path.v != "-" && (err == nil && info.IsDir() || strings.HasSuffix(t.Path.shown, "/")) {
-		d.fail(&t.Path, "names a folder, and must name a file")
+		b.report.fail(&t.Path, "names a folder, and must name a file")
 	}
 	if t.Path.usable() && datePattern.MatchString(t.Path.shown) {
-		d.warn(&t.Path, "is one fixed file: %%Y and the like are not filled in")
+		b.report.warn(&t.Path, "is one fixed file: %%Y and the like are not filled in")
 	}
 	return sinks.File{Path: t.Path.v}
 }
 
-func (d *decoder) http(t *sinkTable) sinks.HTTP {
+func (b *sinkBuilder) http(t *sinkTable) sinks.HTTP {
 	sink := sinks.HTTP{
 		URL:                 t.URL.v,
 		Headers:             t.Headers.byKey(),
@@ -56,8 +63,8 @@ func (d *decoder) http(t *sinkTable) sinks.HTTP {
 		JSONDefaults:        t.JSONDefaults.json,
 		Form:                t.Form.byKey(),
 		JSON:                t.JSON.json,
-		Sign:                d.sign(&t.Sign),
-		AllowNetworks:       d.allowNetworks(t),
+		Sign:                b.sign(&t.Sign),
+		AllowNetworks:       b.allowNetworks(t),
 		ThrottleRoute:       t.ThrottleScope.v == "route",
 		// Only its own: another route's new secret must not make this sink differ.
 		Secrets: distinct(slices.Concat(t.URL.secrets, t.Headers.secrets, t.BasicAuth.secrets, t.OAuth2.secrets, t.Sign.secrets)),
@@ -70,21 +77,21 @@ func (d *decoder) http(t *sinkTable) sinks.HTTP {
 		sink.BasicAuth = &sinks.BasicAuth{User: a.User.v, Password: a.Password.v}
 	}
 	if o := &t.OAuth2; o.written() {
-		sink.OAuth2 = d.oauth2(o)
+		sink.OAuth2 = b.oauth2(o)
 	}
 	if b := &t.Batch; b.written() {
 		sink.Batch = sinks.Batch{Size: int(b.Size.n), Wait: b.Wait.d, Wrap: b.Wrap.v}
 	}
 	for _, rule := range t.Rules.items {
-		sink.Rules = append(sink.Rules, d.rule(rule))
+		sink.Rules = append(sink.Rules, b.rule(rule))
 	}
-	d.checkHTTP(t)
-	d.checkBody(t)
-	d.checkHeaders(t)
+	b.checkHTTP(t)
+	b.checkBody(t)
+	b.checkHeaders(t)
 	return sink
 }
 
-func (d *decoder) oauth2(t *oauth2Table) *sinks.OAuth2 {
+func (b *sinkBuilder) oauth2(t *oauth2Table) *sinks.OAuth2 {
 	grant := &sinks.OAuth2{
 		TokenURL: t.TokenURL.v, ClientID: t.ClientID.v, ClientSecret: t.ClientSecret.v,
 		Scopes: values(t.Scopes), Params: t.Params.byKey(), Header: t.Header.v,
@@ -93,20 +100,20 @@ func (d *decoder) oauth2(t *oauth2Table) *sinks.OAuth2 {
 		if param.constant() {
 			grant.Params[param.key], _ = param.parsed.Constant()
 		} else if param.usable() && param.parsed.UsesMessage() {
-			d.fail(param, "cannot depend on a message, since all calls share one token: write {{ for a brace")
+			b.report.fail(param, "cannot depend on a message, since all calls share one token: write {{ for a brace")
 		}
 		if param.key == "scope" {
-			d.exclusive("both give the scope", &t.Scopes, param)
+			b.report.exclusive("both give the scope", &t.Scopes, param)
 		}
 	}
 	return grant
 }
 
-func (d *decoder) checkBody(t *sinkTable) {
-	d.exclusive("a call has one body", &t.Form, &t.JSON, &t.JSONDefaults, &t.Body)
-	d.exclusive("a batch is a JSON array", &t.Form, &t.Batch)
+func (b *sinkBuilder) checkBody(t *sinkTable) {
+	b.report.exclusive("a call has one body", &t.Form, &t.JSON, &t.JSONDefaults, &t.Body)
+	b.report.exclusive("a batch is a JSON array", &t.Form, &t.Batch)
 	if t.Form.usable() && len(t.Form.items) == 0 {
-		d.warn(&t.Form, `is empty, so it has no effect and the message's own body is sent: to send none, write body = ""`)
+		b.report.warn(&t.Form, `is empty, so it has no effect and the message's own body is sent: to send none, write body = ""`)
 	}
 	if t.Body.usable() {
 		alone := sinks.HTTP{URL: "http://localhost", Body: t.Body.v, NoBody: t.Body.v == "", Batch: sinks.Batch{Size: int(t.Batch.Size.n)}}
@@ -114,11 +121,11 @@ func (d *decoder) checkBody(t *sinkTable) {
 			alone.Headers = map[string]string{"Content-Type": contentType.v}
 		}
 		if err := alone.Validate(); err != nil {
-			d.fail(&t.Body, "%s", strings.TrimPrefix(err.Error(), "body: "))
+			b.report.fail(&t.Body, "%s", strings.TrimPrefix(err.Error(), "body: "))
 		}
 	}
 	if t.Method.v == http.MethodGet && (len(t.Form.items) > 0 || t.JSON.written() || t.JSONDefaults.written() || t.Batch.written()) {
-		d.warn(&t.Method, "most APIs ignore the body of a GET: put the values in the url")
+		b.report.warn(&t.Method, "most APIs ignore the body of a GET: put the values in the url")
 	}
 }
 
@@ -133,13 +140,13 @@ func (t *sinkTable) header(name string) *templateEntry {
 }
 
 // checkHeaders has the sink judge each header on its own, so that a fault gets its line.
-func (d *decoder) checkHeaders(t *sinkTable) {
+func (b *sinkBuilder) checkHeaders(t *sinkTable) {
 	check := func(at field, name string) {
-		if at.at().state != given || name == "" || len(d.problems) > maxProblems {
+		if at.at().state != given || name == "" || len(b.report.problems) > maxProblems {
 			return
 		}
 		if alone := (sinks.HTTP{URL: "http://localhost", Headers: map[string]string{name: ""}}); alone.Validate() != nil {
-			d.fail(at, "%q is not a header that can be set", name)
+			b.report.fail(at, "%q is not a header that can be set", name)
 		}
 	}
 	for _, header := range t.Headers.items {
@@ -150,7 +157,7 @@ func (d *decoder) checkHeaders(t *sinkTable) {
 	}
 }
 
-func (d *decoder) checkHTTP(t *sinkTable) {
+func (b *sinkBuilder) checkHTTP(t *sinkTable) {
 	inHeaders := func(name string) field {
 		if entry := t.header(name); entry != nil {
 			return entry
@@ -158,45 +165,45 @@ func (d *decoder) checkHTTP(t *sinkTable) {
 		return &position{}
 	}
 	if name := t.OAuth2.Header.v; name == "" || strings.EqualFold(name, "Authorization") {
-		d.exclusive("each of them gives the Authorization header", inHeaders("Authorization"), &t.BasicAuth, &t.OAuth2)
+		b.report.exclusive("each of them gives the Authorization header", inHeaders("Authorization"), &t.BasicAuth, &t.OAuth2)
 	} else {
-		d.exclusive("each of them gives the Authorization header", inHeaders("Authorization"), &t.BasicAuth)
-		d.exclusive("they give the same header", inHeaders(name), &t.OAuth2.Header)
+		b.report.exclusive("each of them gives the Authorization header", inHeaders("Authorization"), &t.BasicAuth)
+		b.report.exclusive("they give the same header", inHeaders(name), &t.OAuth2.Header)
 	}
-	d.checkTLS(&t.TLSCA, &t.TLSCert, &t.TLSKey)
+	b.report.checkTLS(&t.TLSCA, &t.TLSCert, &t.TLSKey)
 
 	for _, file := range []*namedFile{&t.TLSCA, &t.TLSCert} {
 		if file.usable() && strings.HasPrefix(strings.ToLower(t.URL.v), "http://") && !t.OAuth2.written() {
-			d.warn(file, "has no effect, since the url starts with http:// and not https://")
+			b.report.warn(file, "has no effect, since the url starts with http:// and not https://")
 		}
 	}
 	if user := &t.BasicAuth.User; user.usable() && !user.lookedUp && strings.Contains(user.v, ":") {
-		d.fail(user, "cannot have a colon: give what follows it as the password")
+		b.report.fail(user, "cannot have a colon: give what follows it as the password")
 	}
 	if tokenURL := &t.OAuth2.TokenURL; tokenURL.usable() {
 		if _, err := template.ParseLookups(tokenURL.v, template.URL); err != nil {
-			d.fail(tokenURL, "%v", err)
+			b.report.fail(tokenURL, "%v", err)
 		}
 	}
 	if per := &t.ConcurrencyPerKey; per.usable() && t.Concurrency.usable() && per.n > t.Concurrency.n {
-		d.warn(per, "%d has no effect above concurrency, which is %d", per.n, t.Concurrency.n)
+		b.report.warn(per, "%d has no effect above concurrency, which is %d", per.n, t.Concurrency.n)
 	}
 }
 
 // checkPath checks a path into an answer.
-func (d *decoder) checkPath(t *text) {
+func (b *sinkBuilder) checkPath(t *text) {
 	if !t.usable() || t.v == "." {
 		return
 	}
 	switch path, err := jsonpath.Parse(t.v); {
 	case err != nil:
-		d.fail(t, "%v", err)
+		b.report.fail(t, "%v", err)
 	case path.Suspect != "":
-		d.warn(t, "looks for a field that is named exactly %.80q, since a path has no patterns: a name after an array applies to each element, as in errors.code", path.Suspect)
+		b.report.warn(t, "looks for a field that is named exactly %.80q, since a path has no patterns: a name after an array applies to each element, as in errors.code", path.Suspect)
 	}
 }
 
-func (d *decoder) rule(t *ruleTable) sinks.Rule {
+func (b *sinkBuilder) rule(t *ruleTable) sinks.Rule {
 	rule := sinks.Rule{
 		Status:       statuses(t.Status),
 		BodyContains: t.BodyContains.v,
@@ -209,29 +216,29 @@ func (d *decoder) rule(t *ruleTable) sinks.Rule {
 		MessageID:    t.MessageID.v,
 		Outcome:      outcomes[t.Outcome.v],
 	}
-	d.warnOfPattern(&t.BodyContains, "write one rule for each text")
-	d.warnOfPattern(&t.Equals.text, "write one rule for each value, or use body_contains")
+	b.report.warnOfPattern(&t.BodyContains, "write one rule for each text")
+	b.report.warnOfPattern(&t.Equals.text, "write one rule for each value, or use body_contains")
 	for _, path := range []*text{&t.JSON, &t.Items, &t.ItemIndex, &t.ItemID} {
-		d.checkPath(path)
+		b.checkPath(path)
 	}
-	d.exclusive("an item names its message in one way", &t.ItemIndex, &t.ItemID)
+	b.report.exclusive("an item names its message in one way", &t.ItemIndex, &t.ItemID)
 	onAnswer := len(t.Status.items) > 0 || t.Status.state == bad || t.BodyContains.written() || t.JSON.written() || t.Items.written()
 	namesMessages := t.ItemIndex.written() || t.ItemID.written()
 	switch {
 	case namesMessages && !t.Items.written():
-		d.fail(t, "item_index and item_id need items, the path of the list in the answer")
+		b.report.fail(t, "item_index and item_id need items, the path of the list in the answer")
 	case t.ItemID.written() != t.MessageID.written():
-		d.fail(t, `item_id and message_id go together, as in item_id = "id" and message_id = "{json.id}"`)
+		b.report.fail(t, `item_id and message_id go together, as in item_id = "id" and message_id = "{json.id}"`)
 	case t.Items.written() && !namesMessages && !t.JSON.written() && !t.BodyContains.written():
-		d.fail(&t.Items, "needs item_index or item_id to name the failed messages, or json or body_contains to pick them out")
+		b.report.fail(&t.Items, "needs item_index or item_id to name the failed messages, or json or body_contains to pick them out")
 	case t.JSON.written() && !t.Equals.written() && !t.Items.written():
-		d.lacks(&t.JSON, "equals", "json: needs equals, the value that must be at that path")
+		b.report.lacks(&t.JSON, "equals", "json: needs equals, the value that must be at that path")
 	case t.Equals.written() && !t.JSON.written():
-		d.lacks(&t.Equals, "json", "equals: needs json, the path of the value to compare")
+		b.report.lacks(&t.Equals, "json", "equals: needs json, the path of the value to compare")
 	case onAnswer && t.Error.usable():
-		d.fail(&t.Error, "a call that got no answer has no status or body, so this rule can never match: make it two")
-	case !onAnswer && !t.Error.written() && t.usable() && len(d.misplaced) == 0:
-		d.fail(t, "needs something to match: status, body_contains, json or error")
+		b.report.fail(&t.Error, "a call that got no answer has no status or body, so this rule can never match: make it two")
+	case !onAnswer && !t.Error.written() && t.usable() && len(b.report.misplaced) == 0:
+		b.report.fail(t, "needs something to match: status, body_contains, json or error")
 	}
 	return rule
 }

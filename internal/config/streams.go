@@ -12,8 +12,8 @@ const maxRoutesPerStream = 1000
 // checkStreams finds what a server would refuse when the worker creates the routes' streams and
 // consumers. On the embedded server, the routes that name no stream all read one that the worker creates.
 // Any other stream may exist already with settings of its own, so a doubt about it is only a warning.
-func (d *decoder) checkStreams(doc *document) {
-	if d.opts.Need != NeedAll && d.opts.Need != NeedNothing { // Only run and check are about creating streams.
+func (b *builder) checkStreams(doc *document) {
+	if b.opts.Need != NeedAll && b.opts.Need != NeedNothing { // Only run and check are about creating streams.
 		return
 	}
 	uncapturable := []string{"$JS.>", "$SYS.>", "_INBOX.>", cmp.Or(doc.NATS.InboxPrefix.v, "_INBOX") + ".>"}
@@ -24,9 +24,9 @@ func (d *decoder) checkStreams(doc *document) {
 		if source.Type.v != "jetstream" || source.Consumer.written() || !named && !doc.embedded() {
 			continue
 		}
-		report := d.fail
+		report := b.report.fail
 		if named {
-			report = d.warn
+			report = b.report.warn
 		}
 		readers[source.Stream.v]++
 		if readers[source.Stream.v] == maxRoutesPerStream+1 {

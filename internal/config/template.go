@@ -24,20 +24,20 @@ type templateValue struct {
 }
 
 func (p *templateValue) read(d *decoder, n *node, k keySpec) (err error) {
-	earlier := len(d.secrets)
+	earlier := len(d.externals.secrets)
 	if err = p.expand(d, n, k, true); err != nil || p.state == absent {
 		return err
 	}
 	p.parsed, err = template.Parse(p.v, uses[k.use])
 	if err == nil {
 		for _, warning := range p.parsed.Warnings() {
-			d.warn(p, "%s", warning)
+			d.report.warn(p, "%s", warning)
 		}
 		return d.noteLookup(p, p.parsed, k)
 	}
 	// A stand-in fits anywhere, so the fault counts even while a value is unknown.
 	p.state = bad
-	if slices.ContainsFunc(d.secrets[earlier:], func(s string) bool { return s != "" && strings.Contains(err.Error(), s) }) {
+	if slices.ContainsFunc(d.externals.secrets[earlier:], func(s string) bool { return s != "" && strings.Contains(err.Error(), s) }) {
 		err = errors.New("it is not valid")
 	}
 	if p.v != p.shown {
@@ -124,11 +124,11 @@ func (p *templateTable) read(d *decoder, n *node, k keySpec) error {
 		if k.use == "header" {
 			name = http.CanonicalHeaderKey(name)
 			if err := checkForm("header", item.key); err != nil {
-				d.fail(item, "%v", err)
+				d.report.fail(item, "%v", err)
 			}
 		}
 		if first := seen[name]; first != nil {
-			d.fail(item, "is already set on line %d", first.line)
+			d.report.fail(item, "is already set on line %d", first.line)
 		}
 		seen[name] = item
 	}

@@ -66,7 +66,7 @@ func (t *text) read(d *decoder, n *node, k keySpec) error {
 		return err
 	}
 	if k.credential && t.usable() && !t.lookedUp {
-		d.secrets = append(d.secrets, t.v)
+		d.externals.secrets = append(d.externals.secrets, t.v)
 	}
 	return checkForm(k.form, t.v)
 }
@@ -90,7 +90,7 @@ func (t *text) expand(d *decoder, n *node, k keySpec, isTemplate bool) error {
 	if isTemplate {
 		quote = template.Quote
 	}
-	e, err := d.expand(n.text, k, quote)
+	e, err := d.externals.expand(n.text, k, quote)
 	t.v, t.shown = e.text, e.shown
 	switch {
 	case err != nil:
@@ -98,7 +98,7 @@ func (t *text) expand(d *decoder, n *node, k keySpec, isTemplate bool) error {
 	case !e.complete:
 		t.state = unknown
 	case e.empty != "" && (t.v != "" || k.emptiable):
-		d.warn(t, "%s is empty", e.empty)
+		d.report.warn(t, "%s is empty", e.empty)
 	case t.v != "" || k.emptiable:
 	case k.required && t.shown != "":
 		return fmt.Errorf("%s is empty", t.shown)
@@ -149,7 +149,7 @@ func (p *path) read(d *decoder, n *node, k keySpec) (err error) {
 	if n.env != "" && !strings.HasPrefix(p.v, "~/") { // A variable knows nothing of the file's folder.
 		p.v, err = filepath.Abs(p.v)
 	}
-	p.v = d.resolve(p.v)
+	p.v = d.externals.resolve(p.v)
 	return err
 }
 
@@ -168,8 +168,8 @@ func (c *namedFile) read(d *decoder, n *node, k keySpec) (err error) {
 	if keyMaterial.MatchString(c.v) {
 		return errors.New("must be the path of a file, not its content")
 	}
-	c.data, err = d.readFile(c.v)
-	if err != nil && d.skip(k, c.shown) {
+	c.data, err = d.externals.readFile(c.v)
+	if err != nil && d.externals.skip(k, c.shown) {
 		c.state = unknown
 	}
 	return err
@@ -218,9 +218,9 @@ func (s *serverURL) read(d *decoder, n *node, k keySpec) error {
 			return errors.New("must be like nats://host:4222, or start with tls://, ws:// or wss://; in a password, write / ? # % and , as %2F %3F %23 %25 and %2C")
 		}
 		if password, ok := u.User.Password(); ok {
-			d.secrets = append(d.secrets, password)
+			d.externals.secrets = append(d.externals.secrets, password)
 		} else if u.User != nil {
-			d.secrets = append(d.secrets, u.User.Username()) // a token
+			d.externals.secrets = append(d.externals.secrets, u.User.Username()) // a token
 		}
 	}
 	return nil

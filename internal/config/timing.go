@@ -10,40 +10,40 @@ import (
 )
 
 // timing checks a route's not_before, hours, timezone and collapse, and puts them in route.
-func (d *decoder) timing(t *routeTable, route *shaper.Route) {
+func (b *builder) timing(t *routeTable, route *shaper.Route) {
 	c := &t.Collapse
 	route.NotBefore, route.Hours, route.Timezone = t.NotBefore.v, values(t.Hours), t.Timezone.v
 	route.Collapse = shaper.Collapse{Key: c.Key.v, Wait: c.Wait.d, Longest: c.Longest.d}
 
 	if t.NotBefore.constant() {
 		if _, _, err := timing.Due(t.NotBefore.v, time.Now()); err != nil {
-			d.fail(&t.NotBefore, "%v", err)
+			b.report.fail(&t.NotBefore, "%v", err)
 		}
 	}
 	for _, span := range t.Hours.items {
 		if _, err := timing.ParseHours([]string{span.v}); span.usable() && err != nil {
-			d.fail(span, "%v", err)
+			b.report.fail(span, "%v", err)
 		}
 	}
 	switch _, err := timing.Zone(t.Timezone.v); {
 	case t.Hours.state == given && len(t.Hours.items) == 0:
-		d.fail(&t.Hours, `is empty: give a span, such as "mon-fri 08:00-21:00", or remove it to send at any time`)
+		b.report.fail(&t.Hours, `is empty: give a span, such as "mon-fri 08:00-21:00", or remove it to send at any time`)
 	case t.Timezone.written() && !t.Hours.written():
-		d.fail(&t.Timezone, "is the zone of hours, which this route does not have; a limit has a timezone of its own")
+		b.report.fail(&t.Timezone, "is the zone of hours, which this route does not have; a limit has a timezone of its own")
 	case t.Timezone.constant() && err != nil:
-		d.fail(&t.Timezone, "%v", err)
+		b.report.fail(&t.Timezone, "%v", err)
 	}
 
 	switch {
 	case c.Longest.written() && c.Wait.usable() && c.Wait.d == 0:
-		d.warn(&c.Longest, "has no effect without wait")
+		b.report.warn(&c.Longest, "has no effect without wait")
 	case c.Longest.usable() && c.Wait.usable() && c.Longest.d < c.Wait.d:
-		d.fail(&c.Longest, "%s is shorter than wait, %s", &c.Longest, &c.Wait)
+		b.report.fail(&c.Longest, "%s is shorter than wait, %s", &c.Longest, &c.Wait)
 	case c.written() && t.MaxWait.usable() && t.MaxWait.d <= c.Wait.d:
-		d.warn(&t.MaxWait, "every message expires while collapse waits %s for its key to be quiet: make this longer", &c.Wait)
+		b.report.warn(&t.MaxWait, "every message expires while collapse waits %s for its key to be quiet: make this longer", &c.Wait)
 	}
 	if c.Key.constant() {
-		d.warn(&c.Key, "%q is the same for every message, so only the newest of each line is sent: a template such as {json.id} tells them apart", c.Key.shown)
+		b.report.warn(&c.Key, "%q is the same for every message, so only the newest of each line is sent: a template such as {json.id} tells them apart", c.Key.shown)
 	}
 }
 

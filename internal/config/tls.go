@@ -6,19 +6,19 @@ import (
 )
 
 // checkTLS checks the keys tls_ca, tls_cert and tls_key of one table.
-func (d *decoder) checkTLS(ca, cert, key *namedFile) {
+func (r *report) checkTLS(ca, cert, key *namedFile) {
 	if ca.usable() && !x509.NewCertPool().AppendCertsFromPEM(ca.data) {
-		d.fail(ca, "%q holds no certificate in PEM form", ca.v)
+		r.fail(ca, "%q holds no certificate in PEM form", ca.v)
 	}
 	switch {
 	case cert.state == bad || key.state == bad:
 	case cert.written() && !key.written():
-		d.lacks(cert, "tls_key", "tls_cert: needs tls_key as well")
+		r.lacks(cert, "tls_key", "tls_cert: needs tls_key as well")
 	case key.written() && !cert.written():
-		d.lacks(key, "tls_cert", "tls_key: needs tls_cert as well")
+		r.lacks(key, "tls_cert", "tls_key: needs tls_cert as well")
 	case cert.usable() && key.usable():
 		if _, err := tls.X509KeyPair(cert.data, key.data); err != nil {
-			d.fail(cert, "it and tls_key are not a certificate and its key in PEM form (%v)", err)
+			r.fail(cert, "it and tls_key are not a certificate and its key in PEM form (%v)", err)
 		}
 	}
 }
