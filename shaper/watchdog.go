@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime/pprof"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -19,18 +20,24 @@ const (
 
 var errStuck = errors.New("the worker's engine is stuck")
 
+// watchdog finds out when a worker's locks stay out of reach.
+type watchdog struct {
+	// stalledSeconds is how long the watchdog has waited for the locks.
+	stalledSeconds atomic.Int32
+}
+
 // Healthy returns nil, or a fault that restarting the process would mend. It never blocks, and does
 // not depend on NATS, so it suits a liveness probe.
 func (w *Worker) Healthy() error {
-	if w.stalledSeconds.Load() >= unhealthyAfter {
+	if w.watchdog.stalledSeconds.Load() >= unhealthyAfter {
 		return errStuck
 	}
 	return nil
 }
 
-// watchForStall takes the worker's locks once a second. It returns true if they stay out of reach, and
+// watch takes the worker's locks once a second. It returns true if they stay out of reach, and
 // false when ctx ends. It counts ticks, not time, so a process that was frozen whole is not stuck.
-func (w *Worker) watchForStall(ctx context.Context) (stuck bool) {
+func (d *watchdog) watch(ctx context.Context, w *Worker) (stuck bool) {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for {
@@ -39,9 +46,9 @@ func (w *Worker) watchForStall(ctx context.Context) (stuck bool) {
 			return false
 		case <-tick.C:
 		}
-		switch w.stalledSeconds.Add(1) - 1 {
+		switch d.stalledSeconds.Add(1) - 1 {
 		case 0:
-			go w.probeLocks()
+			go d.probe(w)
 		case stuckAfter:
 			var stacks strings.Builder
 			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1) // A Builder takes every write.
@@ -51,12 +58,12 @@ func (w *Worker) watchForStall(ctx context.Context) (stuck bool) {
 	}
 }
 
-func (w *Worker) probeLocks() {
+func (d *watchdog) probe(w *Worker) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.engine.mu.Lock()
 	defer w.engine.mu.Unlock()
-	if n := w.stalledSeconds.Load(); n <= stuckAfter {
-		w.stalledSeconds.CompareAndSwap(n, 0)
+	if n := d.stalledSeconds.Load(); n <= stuckAfter {
+		d.stalledSeconds.CompareAndSwap(n, 0)
 	}
 }

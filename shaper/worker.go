@@ -34,12 +34,11 @@ import (
 // Worker runs routes. Workers that share a NATS account and namespace share the routes out: each
 // runs on one of them at a time, and moves when that one stops or dies.
 type Worker struct {
-	nc   *nats.Conn
-	name string
-	log  *zap.Logger // never blocks, so it may be used under a lock
-	// stalledSeconds is how long the watchdog has waited for the worker's locks.
-	stalledSeconds atomic.Int32
-	configRefused  atomic.Bool
+	nc            *nats.Conn
+	name          string
+	log           *zap.Logger // never blocks, so it may be used under a lock
+	watchdog      watchdog
+	configRefused atomic.Bool
 	// inquiries counts the questions that are being answered.
 	inquiries atomic.Int32
 	// stuck ends when the watchdog gives the worker up.
@@ -147,7 +146,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		ended <- err
 	}()
 	go func() {
-		if w.watchForStall(life) {
+		if w.watchdog.watch(life, w) {
 			w.markStuck()
 			ended <- errStuck
 		}
@@ -187,7 +186,7 @@ func (w *Worker) start(ctx, life context.Context) (*backend, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.backend, w.problem, w.engine = b, nil, newEngine(b.clock, timer.New(), func() bool {
-		return b.leases.Valid() && w.stalledSeconds.Load() <= stuckAfter
+		return b.leases.Valid() && w.watchdog.stalledSeconds.Load() <= stuckAfter
 	})
 	if b.control != nil {
 		b.history = history.NewWriter(b.space, history.Limits(w.config.History), &w.engine.mu, w.log)
