@@ -70,9 +70,14 @@ func (t *Template) URLFor(e *message.Entry) (*url.URL, error) {
 	if err != nil {
 		return nil, err
 	}
+	return ParseURL(text)
+}
+
+// ParseURL parses what a URL template gave. Its error leaves out the text, which may hold a secret.
+func ParseURL(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	if err != nil {
-		return nil, errors.New("its values do not make a valid URL") // The parser's error quotes the URL.
+		return nil, errors.New("its values do not make a valid URL")
 	}
 	return u, nil
 }

@@ -70,11 +70,7 @@ func (b *requestBuilder) urlFor(t *tenant, m *shaper.Message) (*url.URL, error) 
 	if err != nil {
 		return nil, err
 	}
-	u, err := url.Parse(text)
-	if err != nil {
-		return nil, errors.New("its values do not make a valid URL") // The parser's error quotes the URL.
-	}
-	return u, nil
+	return template.ParseURL(text)
 }
 
 // Check implements shaper.Sender.
