@@ -48,7 +48,8 @@ func (p *plan) setLimitLookups() error {
 	p.Limits, p.limitLookups = make([]Limit, len(limits)), make([]*lookup.Limit, len(limits))
 	for i, l := range limits {
 		var err error
-		if p.Limits[i], p.limitLookups[i], err = l.withDefaults(); err != nil {
+		p.Limits[i], p.limitLookups[i], err = l.withDefaults()
+		if err != nil {
 			return fmt.Errorf("limit %d: %w", i+1, err)
 		}
 	}

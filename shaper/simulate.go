@@ -161,19 +161,22 @@ func (s *simulation) publish(ctx context.Context, r *simulatedRoute, m *Message)
 // runBefore does all that is due before the given time.
 func (s *simulation) runBefore(ctx context.Context, until schedule.Instant) error {
 	for {
-		if s.steps++; s.steps%1024 == 0 && ctx.Err() != nil {
+		s.steps++
+		if s.steps%1024 == 0 && ctx.Err() != nil {
 			return ctx.Err()
 		}
 		next := max(min(s.wakeAt, s.nextAnswer()), s.now)
 		if next >= until {
 			return nil
 		}
-		for s.now = next; s.nextAnswer() <= s.now; s.answered++ {
+		s.now = next
+		for s.nextAnswer() <= s.now {
 			call, answer := &s.inFlight[s.answered], Answer{Outcome: Delivered}
 			if empty := call.NewAnswerReader(); empty != nil {
 				answer.Costs = empty.Costs()
 			}
 			call.Done(&answer, s.now)
+			s.answered++
 		}
 		if 2*s.answered >= len(s.inFlight) {
 			s.inFlight, s.answered = append(s.inFlight[:0], s.inFlight[s.answered:]...), 0

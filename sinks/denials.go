@@ -53,7 +53,8 @@ func watchDenials(conn *nats.Conn) *denialLog {
 func (d *denialLog) close() {
 	watched.Lock()
 	defer watched.Unlock()
-	if d.users--; d.users == 0 {
+	d.users--
+	if d.users == 0 {
 		d.conn.SetErrorHandler(d.next)
 		delete(watched.conns, d.conn)
 	}

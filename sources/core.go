@@ -73,7 +73,8 @@ func (s Core) Open(ctx context.Context, env shaper.Env, _ []byte) (shaper.Reader
 		}
 	}
 	var err error
-	if r.subs, err = s.subscribe(ctx, env.Conn, subscribe); err != nil {
+	r.subs, err = s.subscribe(ctx, env.Conn, subscribe)
+	if err != nil {
 		return nil, err
 	}
 	r.dropped = make([]int, len(r.subs))

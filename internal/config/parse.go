@@ -190,7 +190,8 @@ func (p *parser) value(v *unstable.Node, name string, line, depth int) (*node, e
 	if depth > maxDepth {
 		return nil, tooDeep(line)
 	}
-	if p.values++; p.values > maxValues {
+	p.values++
+	if p.values > maxValues {
 		return nil, &syntaxError{line, fmt.Sprintf("the file may have at most %d values", maxValues)}
 	}
 	if v.Raw.Length > 0 {

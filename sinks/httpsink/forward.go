@@ -287,7 +287,8 @@ func (f *forwarding) Read(p []byte) (n int, err error) {
 	}
 	f.silence.Reset(f.timeout)
 	n, err = f.body.Read(p)
-	if f.unread -= int64(n); f.unread == 0 && err == nil {
+	f.unread -= int64(n)
+	if f.unread == 0 && err == nil {
 		// HTTP/2 reports the end on its own, and the caller would have its whole answer before then.
 		_, err = f.body.Read(make([]byte, 1))
 	}

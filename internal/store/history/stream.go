@@ -86,10 +86,11 @@ func fit(ctx context.Context, space store.Space, limits Limits) (store.Stream, e
 	if err := checkSpareStream(ctx, space, stream.Replicas); err != nil {
 		return stream, err
 	}
-	for ; stream.Config.MaxBytes >= leastBytes; stream.Config.MaxBytes /= 2 {
+	for stream.Config.MaxBytes >= leastBytes {
 		if _, err := stream.Ensure(ctx); !store.IsTooLarge(err) {
 			return stream, err
 		}
+		stream.Config.MaxBytes /= 2
 	}
 	return stream, errNoRoom
 }
