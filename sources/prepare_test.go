@@ -37,6 +37,8 @@ func TestPrepareRefusesWhatCannotWork(t *testing.T) {
 	r.refused(jobs, "no stream", "jobs.>")
 	r.refused(embedded(">"), "reserved")
 	r.refused(embedded("shaper.status"), "reserved")
+	r.refused(embedded("shaper.history.x"), "reserved")
+	r.refused(embedded("shaper.state.parked.x"), "reserved")
 	r.refused(JetStream{Stream: "NONE", Consumer: "c"}, "NONE")
 
 	stream := r.stream(jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy})

@@ -4,7 +4,7 @@ package store
 // other, so a new subject of shaper's must be added here.
 func OwnSubjects(namespace string) []string {
 	var subjects []string
-	for _, s := range []string{"dead.*", "dead_rest.>", "state.*", "parked.>", "stream.*", "leases.rollcall", "callers.>", "status", "control"} {
+	for _, s := range []string{"dead.*", "dead_rest.>", "state.>", "parked.>", "history.>", "stream.*", "leases.rollcall", "callers.>", "status", "control"} {
 		subjects = append(subjects, namespace+"."+s)
 	}
 	return subjects
