@@ -114,7 +114,7 @@ func (c Config) check() error {
 	refuse(c.Margin < 0 || c.Margin > maxPeriod, "margin", "must be between 0s and 10 years")
 	refuse(c.Warmup < 0 || c.Warmup > maxPeriod, "warmup", "must be between 0s and 10 years")
 
-	// What follows from the rate is judged only if the rate itself is sound.
+	// What follows from the rate is judged only if the rate itself is valid.
 	largest := int64(maxCount)
 	if len(faults) == 0 && c.isBucket() {
 		largest = newPace(c).largest()

@@ -78,8 +78,9 @@ func (r *runner) newCallLocked(call schedule.Call) *Call {
 	return c
 }
 
-// answered is the done function of every Sender. It only reads their costs and queues the calls, since a Sender may call it
-// from Send, or from a goroutine that must not wait for the engine's mutex.
+// answered is the done function of every Sender. It only reads the calls' actual costs and queues the calls for
+// the next step, since a Sender may call it from Send, or from a goroutine that must not wait for the engine's
+// mutex.
 func (e *engine) answered(calls ...*Call) {
 	for _, c := range calls {
 		if a := &c.Answer; c.call.HasEstimates() && a.Costs == nil && !a.Truncated && (a.Status != 0 || len(a.Body) > 0) {

@@ -17,8 +17,8 @@ type CallerSource interface {
 	Source
 	// Address is the host and port to listen at.
 	Address() string
-	// Acceptor returns the function that checks each request and reads its body. That is called from
-	// many goroutines, and returns a Caller or a Refusal.
+	// Acceptor returns the function that checks each request and reads its body. The function is called from many
+	// goroutines, and returns either a Caller or a Refusal.
 	Acceptor() func(http.ResponseWriter, *http.Request) (*Caller, *Refusal)
 }
 
@@ -40,9 +40,9 @@ type Forwarder interface {
 	EntryReader
 	// CheckForwarding reports the sink's settings that cannot apply to a caller's request.
 	CheckForwarding() error
-	// Spare is about how many times Reserve would succeed now, whatever the message. It must not block.
-	Spare() int
-	// Grow starts to open more connections, so that Spare rises. It must not block.
+	// FreeConnections is about how many times Reserve would succeed now, whatever the message. It must not block.
+	FreeConnections() int
+	// Grow starts to open more connections, so that FreeConnections rises. It must not block.
 	Grow()
 	// Unreserve gives back what Reserve set aside for m.
 	Unreserve(m *Message)

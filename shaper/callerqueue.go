@@ -13,38 +13,40 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// callerQueue is the holder's side of a route with a CallerSource. It enters the callers of every worker
-// in the scheduler, as messages with no body, and tells their workers when to call. It keeps nothing
-// beyond one run of the route, since those workers ask the next run again. The engine's mutex guards it.
+// callerQueue is the side of a route with a CallerSource that runs on the holder, the worker with the route's
+// lease. It enters the callers of every worker in the scheduler, as messages with no body, and sends each caller's
+// worker a grant: leave to make the call now. It keeps nothing beyond one run of the route, since the workers ask
+// the next run again. The engine's mutex guards it.
 type callerQueue struct {
 	runner *runner
 	lobby  *lobby // this worker's own callers
 	rules  relay.Rules
 
-	turns    map[*Message]*turn
-	sessions map[*relay.Session]struct{}
-	sequence uint64
-	closed   bool
+	byMessage map[*Message]*queuedCaller
+	sessions  map[*relay.Session]struct{}
+	sequence  uint64
+	closed    bool
 
-	// lead is how long every call is put off, as of leadAt. See leadLocked.
-	lead, leadAt schedule.Instant
+	// startDelay is how long after its charge every call starts. It was last worked out at startDelayAt.
+	startDelay, startDelayAt schedule.Instant
 
-	// These belong to the runner's goroutine.
+	// link and subscription belong to the runner's goroutine, and need no mutex.
 	link         *link
 	subscription *nats.Subscription
 }
 
 // peer is a worker that has callers.
 type peer struct {
-	turns   map[uint64]*turn
+	byID    map[uint64]*queuedCaller
 	session *relay.Session // nil for this worker
-	// stamp came with the peer's last frame, and grants counts what the peer has been sent.
+	// stamp came with the peer's last frame, and says how many grants the peer has connections for. grants counts
+	// the grants that the peer has been sent.
 	stamp  relay.Stamp
 	grants uint64
 }
 
-// turn is one caller.
-type turn struct {
+// queuedCaller is the holder's record of one caller, whichever worker the caller came to.
+type queuedCaller struct {
 	id      uint64
 	peer    *peer
 	item    *schedule.Item
@@ -52,16 +54,17 @@ type turn struct {
 	connect *schedule.Connect // set while its worker connects for it
 	// connected says that the caller's worker has connected for it since its last call.
 	connected bool
-	// finished says that the caller's worker needs to hear no more of it.
+	// finished says that the caller's worker is done with the caller, so no refusal needs to be sent.
 	finished bool
 
-	// These are for this worker's own callers. reserved has the connection that the next grant comes with.
+	// ticket is nil unless the caller came to this worker. reserved is then the sink that has set a connection
+	// aside for the caller's next grant.
 	ticket   *ticket
 	reserved *lobbySink
 }
 
 func newCallerQueue(r *runner, l *lobby) *callerQueue {
-	return &callerQueue{runner: r, lobby: l, rules: r.plan.callerRules(), turns: map[*Message]*turn{}, sessions: map[*relay.Session]struct{}{}}
+	return &callerQueue{runner: r, lobby: l, rules: r.plan.callerRules(), byMessage: map[*Message]*queuedCaller{}, sessions: map[*relay.Session]struct{}{}}
 }
 
 // open starts to take callers, of this worker and of the others. q may be nil.
@@ -70,9 +73,9 @@ func (q *callerQueue) open() {
 		return
 	}
 	r, e := q.runner, q.runner.engine
-	self := &peer{turns: map[uint64]*turn{}}
-	q.link = &link{classifier: r.classifier, send: func(req relay.Request, t *ticket) {
-		e.do(func(now schedule.Instant) { q.handleLocked(self, &req, t, now) })
+	self := &peer{byID: map[uint64]*queuedCaller{}}
+	q.link = &link{classifier: r.classifier, send: func(req relay.Request, own *ticket) {
+		e.do(func(now schedule.Instant) { q.handleLocked(self, &req, own, now) })
 	}}
 	q.lobby.attach(q.link)
 	if r.env.JS == nil {
@@ -90,7 +93,7 @@ func callersSubject(env Env) string { return env.Namespace + ".callers." + env.R
 // serve takes another worker's requests until its session ends, and then forgets its callers.
 func (q *callerQueue) serve(session *relay.Session) {
 	e := q.runner.engine
-	p := &peer{turns: map[uint64]*turn{}, session: session}
+	p := &peer{byID: map[uint64]*queuedCaller{}, session: session}
 	e.do(func(schedule.Instant) {
 		q.sessions[session] = struct{}{}
 		if q.closed {
@@ -107,21 +110,21 @@ func (q *callerQueue) serve(session *relay.Session) {
 	})
 	e.do(func(now schedule.Instant) {
 		delete(q.sessions, session)
-		for id := range p.turns {
+		for id := range p.byID {
 			q.handleLocked(p, &relay.Request{Kind: relay.Withdraw, ID: id, Reason: message.ReasonLeft}, nil, now)
 		}
 	})
 }
 
-// close lets go of all callers, whose workers take them to the route's next run. Their calls go on.
+// close lets go of all callers, whose workers ask the route's next run for them. Calls in flight are not aborted.
 func (q *callerQueue) close() {
 	if q.subscription != nil {
 		_ = q.subscription.Unsubscribe() // It fails only if the connection is closed.
 	}
 	q.runner.engine.do(func(now schedule.Instant) {
 		q.closed = true
-		for _, t := range q.turns {
-			q.abandonLocked(t, now)
+		for _, caller := range q.byMessage {
+			q.abandonLocked(caller, now)
 		}
 		for session := range q.sessions {
 			session.Close()
@@ -132,37 +135,38 @@ func (q *callerQueue) close() {
 
 // handleLocked takes a request. own is set if the caller is this worker's.
 func (q *callerQueue) handleLocked(p *peer, req *relay.Request, own *ticket, now schedule.Instant) {
-	t := p.turns[req.ID]
+	caller := p.byID[req.ID]
 	switch {
-	case q.closed || (t == nil) != (req.Kind == relay.Ask):
-		// A request may cross the refusal of its caller.
+	case q.closed || (caller == nil) != (req.Kind == relay.Ask):
+		// The request is out of date: the caller may have been refused while the request was on its way.
 	case req.Kind == relay.Ask:
-		q.admitLocked(&turn{id: req.ID, peer: p, ticket: own}, req, now)
-	case req.Kind == relay.Connected && t.connect != nil:
-		t.connect.Done(req.Answer, now)
-		t.connect, t.connected = nil, req.Answer == nil
+		q.admitLocked(&queuedCaller{id: req.ID, peer: p, ticket: own}, req, now)
+	case req.Kind == relay.Connected && caller.connect != nil:
+		caller.connect.Done(req.Answer, now)
+		caller.connect, caller.connected = nil, req.Answer == nil
 		if req.Answer != nil && req.Answer.Outcome != Unsent {
-			t.item.Withdraw(&schedule.Disposition{Reason: message.ReasonNoAnswer, Detail: req.Answer.Detail})
+			caller.item.Withdraw(&schedule.Disposition{Reason: message.ReasonNoAnswer, Detail: req.Answer.Detail})
 		}
-	case req.Kind == relay.Done && t.call != nil && req.Answer != nil:
-		t.finished = req.Answer.Outcome != Unsent
-		if t.call.sink == nil {
+	case req.Kind == relay.Done && caller.call != nil && req.Answer != nil:
+		caller.finished = req.Answer.Outcome != Unsent
+		if caller.call.sink == nil {
 			req.Answer.Costs = nil // The estimate was an earlier run's, and stands.
 		}
-		q.endCallLocked(t, *req.Answer, now)
+		q.endCallLocked(caller, *req.Answer, now)
 	case req.Kind == relay.Withdraw || req.Kind == relay.Done:
-		t.finished = true
-		q.abandonLocked(t, now)
-		t.item.Withdraw(&schedule.Disposition{Reason: cmp.Or(req.Reason, message.ReasonLeft), Detail: "the caller no longer waits"})
+		caller.finished = true
+		q.abandonLocked(caller, now)
+		caller.item.Withdraw(&schedule.Disposition{Reason: cmp.Or(req.Reason, message.ReasonLeft), Detail: "the caller no longer waits"})
 	}
 	q.runner.markDirtyLocked()
 }
 
-func (q *callerQueue) admitLocked(t *turn, req *relay.Request, now schedule.Instant) {
+// admitLocked puts a new caller in its line.
+func (q *callerQueue) admitLocked(caller *queuedCaller, req *relay.Request, now schedule.Instant) {
 	r := q.runner
 	it := r.engine.freeItems.take()
 	if !r.classifier.Apply(it, req.Class) {
-		q.replyLocked(t, relay.Reply{Kind: relay.Refuse, Reason: message.ReasonBadMessage, Detail: "the workers disagree on the route's limits"})
+		q.replyLocked(caller, relay.Reply{Kind: relay.Refuse, Reason: message.ReasonBadMessage, Detail: "the workers disagree on the route's limits"})
 		return
 	}
 	q.sequence++
@@ -172,35 +176,37 @@ func (q *callerQueue) admitLocked(t *turn, req *relay.Request, now schedule.Inst
 		it.Sequence = q.sequence
 	}
 	if req.InFlight {
+		// Neighbours with the same Inherited become one call, so each caller gets a value of its own, which is
+		// never zero.
 		it.Inherited = uint32(q.sequence) | 1<<31
 	}
-	t.item, t.peer.turns[t.id], q.turns[&it.Message] = it, t, t
+	caller.item, caller.peer.byID[caller.id], q.byMessage[&it.Message] = it, caller, caller
 	r.route.AdmitCaller(it, now)
 	r.totals.Received++
 }
 
 // abandonLocked ends the call or the connect that a caller has under way, with nothing learned from it.
-func (q *callerQueue) abandonLocked(t *turn, now schedule.Instant) {
-	if t.connect != nil {
-		t.connect.Done(nil, now)
-		t.connect = nil
+func (q *callerQueue) abandonLocked(caller *queuedCaller, now schedule.Instant) {
+	if caller.connect != nil {
+		caller.connect.Done(nil, now)
+		caller.connect = nil
 	}
-	if t.call != nil {
-		q.endCallLocked(t, Answer{Outcome: Unsent}, now)
+	if caller.call != nil {
+		q.endCallLocked(caller, Answer{Outcome: Unsent}, now)
 	}
 }
 
-func (q *callerQueue) endCallLocked(t *turn, a Answer, now schedule.Instant) {
-	t.call.Answer = a
-	q.runner.engine.endCallsLocked([]*Call{t.call}, now)
-	t.call = nil
+func (q *callerQueue) endCallLocked(caller *queuedCaller, a Answer, now schedule.Instant) {
+	caller.call.Answer = a
+	q.runner.engine.endCallsLocked([]*Call{caller.call}, now)
+	caller.call = nil
 }
 
 // endedLocked takes a caller that the scheduler is done with, and refuses it if it still waits.
 func (q *callerQueue) endedLocked(it *schedule.Item) {
-	t := q.turns[&it.Message]
-	delete(q.turns, &it.Message)
-	delete(t.peer.turns, t.id)
+	caller := q.byMessage[&it.Message]
+	delete(q.byMessage, &it.Message)
+	delete(caller.peer.byID, caller.id)
 	d := it.Disposition
 	if d == nil {
 		return
@@ -209,70 +215,73 @@ func (q *callerQueue) endedLocked(it *schedule.Item) {
 		it.Disposition = &schedule.Disposition{Reason: d.Reason, Detail: d.Detail, Drop: true}
 	}
 	now := q.runner.engine.clock.now()
-	if t.connect != nil {
-		q.abandonLocked(t, now)
+	if caller.connect != nil {
+		q.abandonLocked(caller, now)
 	}
-	if !t.finished && !q.closed {
-		q.replyLocked(t, relay.Reply{Kind: relay.Refuse, Reason: d.Reason, Detail: d.Detail, RetryAfter: q.runner.route.RetryAfter(it, now)})
+	if !caller.finished && !q.closed {
+		q.replyLocked(caller, relay.Reply{Kind: relay.Refuse, Reason: d.Reason, Detail: d.Detail, RetryAfter: q.runner.route.RetryAfter(it, now)})
 	}
 }
 
-func (q *callerQueue) replyLocked(t *turn, reply relay.Reply) {
+// replyLocked sends a reply to a caller's ticket on this worker, or through the session with the caller's worker.
+func (q *callerQueue) replyLocked(caller *queuedCaller, reply relay.Reply) {
 	var entry *Entry
 	if reply.Kind != relay.Refuse {
-		entry = t.item.Entry
+		entry = caller.item.Entry
 	}
-	if t.ticket != nil {
-		t.ticket.tell(news{Reply: reply, link: q.link, entry: entry, sink: t.reserved})
-		t.reserved = nil
+	if caller.ticket != nil {
+		caller.ticket.enqueue(linkReply{Reply: reply, link: q.link, entry: entry, sink: caller.reserved})
+		caller.reserved = nil
 		return
 	}
-	reply.ID = t.id
+	reply.ID = caller.id
 	if entry != nil {
 		reply.EntryKey, reply.EntryJSON = entry.Key(), entry.JSON()
 	}
-	t.peer.session.Send(reply)
+	caller.peer.session.Send(reply)
 }
 
 // connectLocked has the worker of a line's first caller connect.
 func (q *callerQueue) connectLocked(c schedule.Connect) {
-	t := q.turns[&c.First.Message]
-	t.connect = &c
-	q.replyLocked(t, relay.Reply{Kind: relay.Connect})
+	caller := q.byMessage[&c.First.Message]
+	caller.connect = &c
+	q.replyLocked(caller, relay.Reply{Kind: relay.Connect})
 }
 
 // reserveLocked reports whether a caller's worker has a connection for it.
 func (q *callerQueue) reserveLocked(m *Message) bool {
-	t := q.turns[m]
-	if t.ticket != nil {
-		t.reserved = q.lobby.reserve(m)
-		return t.reserved != nil
+	caller := q.byMessage[m]
+	if caller.ticket != nil {
+		caller.reserved = q.lobby.reserve(m)
+		return caller.reserved != nil
 	}
-	if !t.connected && t.peer.grants >= t.peer.stamp.Credit {
+	if !caller.connected && caller.peer.grants >= caller.peer.stamp.Credit {
 		return false
 	}
-	t.connected = false
-	t.peer.grants++
+	caller.connected = false
+	caller.peer.grants++
 	return true
 }
 
 // grantLocked tells a caller's worker to make a call that has just been charged.
 func (q *callerQueue) grantLocked(c *Call) {
-	t := q.turns[c.Messages[0]]
-	t.call = c
-	start := c.call.Started() + q.leadLocked(t.peer.stamp.Delay, c.call.Started())
-	q.replyLocked(t, relay.Reply{Kind: relay.Grant, Start: start, Latest: start + q.slackLocked(), ActualCosts: c.call.ActualCosts()})
+	caller := q.byMessage[c.Messages[0]]
+	caller.call = c
+	start := c.call.Started() + q.startDelayLocked(caller.peer.stamp.Delay, c.call.Started())
+	q.replyLocked(caller, relay.Reply{Kind: relay.Grant, Start: start, Latest: start + q.slackLocked(), ActualCosts: c.call.ActualCosts()})
 }
 
-// leadLocked returns how long after its charge a call starts. If a far worker's calls alone were put
-// off, they would land among later calls of a near one. So all calls are put off by the longest delay
-// of late. That shrinks by 0.2% of the time that passes, which is well within a limit's usual margin.
-func (q *callerQueue) leadLocked(delay time.Duration, now schedule.Instant) schedule.Instant {
-	q.lead, q.leadAt = max(q.lead-(now-q.leadAt)/500, schedule.Instant(delay)), now
-	return q.lead
+// startDelayLocked returns how long after its charge a call starts. A grant needs the given delay to reach its
+// worker. If only a distant worker's calls started late, they would bunch up with a nearby worker's later calls.
+// So every call is put off by the longest recent delay. The result shrinks by 0.2% of the time that passes, which
+// is well within a limit's usual margin.
+func (q *callerQueue) startDelayLocked(delay time.Duration, now schedule.Instant) schedule.Instant {
+	q.startDelay, q.startDelayAt = max(q.startDelay-(now-q.startDelayAt)/500, schedule.Instant(delay)), now
+	return q.startDelay
 }
 
-// slackLocked returns how late another worker may start a call: within most of the narrowest margin.
+// slackLocked returns how late another worker may start a call: four fifths of the narrowest margin among the
+// route's limits, kept between 5 ms and 1 s.
 func (q *callerQueue) slackLocked() schedule.Instant {
 	const least, most = 5 * time.Millisecond, time.Second
 	slack := most
@@ -282,29 +291,29 @@ func (q *callerQueue) slackLocked() schedule.Instant {
 	return schedule.Instant(max(slack, least))
 }
 
-// turnSender is the Sender of a route with a CallerSource. It turns the scheduler's calls into grants,
-// and takes the rest from a Forwarder that makes no call.
-type turnSender struct {
+// grantSender is the Sender of a route with a CallerSource. It turns the scheduler's calls into grants. The
+// embedded Forwarder supplies the other methods of a Sender, and makes no call.
+type grantSender struct {
 	Forwarder
 
 	queue *callerQueue
 }
 
 // Reserve implements Connector. The engine calls it under its mutex, as it does Send.
-func (s turnSender) Reserve(m *Message) bool { return s.queue.reserveLocked(m) }
+func (s grantSender) Reserve(m *Message) bool { return s.queue.reserveLocked(m) }
 
-func (s turnSender) Send(calls []*Call) {
+func (s grantSender) Send(calls []*Call) {
 	for _, c := range calls {
 		s.queue.grantLocked(c)
 	}
 }
 
-// takeOver makes a sink's calls into grants. q may be nil.
-func (q *callerQueue) takeOver(sink *openSink) {
+// wrapSink gives a sink a grantSender, so that its calls become grants. It does nothing if q is nil.
+func (q *callerQueue) wrapSink(sink *openSink) {
 	if q == nil {
 		return
 	}
-	sender := turnSender{Forwarder: sink.Sender.(Forwarder), queue: q} // The worker has checked the sink.
+	sender := grantSender{Forwarder: sink.Sender.(Forwarder), queue: q} // The worker has checked the sink.
 	sink.Sender, sink.connector = sender, sender
 }
 

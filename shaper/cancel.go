@@ -10,8 +10,8 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// keepCancel is how long an order to cancel stays on record after its message is settled. Until the
-// settlement is stored, a crash would bring the message back.
+// keepCancel is how long an order to cancel stays on record after its message is settled. Until NATS knows that
+// the message is settled, a crash would bring the message back, and the order would be needed again.
 const keepCancel = schedule.Instant(30 * time.Second)
 
 // cancellation is the progress of an order to drop one message.

@@ -40,7 +40,8 @@ func (r *runner) handOverCalls() bool {
 		r.handedOver.Store(true)
 		for _, c := range r.inFlight {
 			for it := c.call.First; it != nil && r.volatile; it = it.Next() {
-				// No source will give the next run a core message, so it goes with those that wait.
+				// No source will deliver a core message again, so it is passed to the next run with the waiting
+				// core messages.
 				if it.Ref == 0 {
 					r.core.messages = append(r.core.messages, new(it.Message))
 				}
@@ -82,7 +83,7 @@ func (r *runner) awaitInheritedLocked(c *Call) {
 		it.Inherited = 0
 	}
 	if r.callers != nil {
-		r.callers.turns[c.Messages[0]].call = c // The caller's worker will report the answer.
+		r.callers.byMessage[c.Messages[0]].call = c // The caller's worker will report the answer.
 		return
 	}
 	done := func(a Answer) {

@@ -46,7 +46,7 @@ func (w *Worker) answerInquiry(routeID string, m *nats.Msg) {
 		}
 		ctx, cancel := context.WithTimeout(r.running, inquiryTimeout)
 		defer cancel()
-		if a := r.answer(ctx, q, int(w.nc.MaxPayload())); a != nil {
+		if a := r.answerQuestion(ctx, q, int(w.nc.MaxPayload())); a != nil {
 			data, _ := json.Marshal(a) // nothing in it can fail to marshal
 			// The command says so if it gets no answer.
 			_ = m.RespondMsg(&nats.Msg{Header: nats.Header{inquiry.Header: {routeID}}, Data: data})
@@ -54,12 +54,12 @@ func (w *Worker) answerInquiry(routeID string, m *nats.Msg) {
 	}()
 }
 
-// answer returns nil if the route is starting or stopping. The answer's JSON is within maxPayload.
-func (r *runner) answer(ctx context.Context, q inquiry.Question, maxPayload int) *inquiry.Answer {
-	a := &inquiry.Answer{Partial: q.Sync && !r.sync(ctx)}
+// answerQuestion returns an answer whose JSON fits in maxPayload, or nil if the route is starting or stopping.
+func (r *runner) answerQuestion(ctx context.Context, q inquiry.Question, maxPayload int) *inquiry.Answer {
+	a := &inquiry.Answer{Partial: q.Sync && !r.storeProgress(ctx)}
 	found := inquiry.Oldest[schedule.Item]{Limit: min(max(q.Limit, 0), mostListed)}
 	_, callers := r.latestSink.Load().plan.Source.(CallerSource)
-	// NATS has the messages of any other route.
+	// Only core messages and callers exist nowhere but in this worker. The command reads all others from NATS.
 	onlyHere := r.volatile || callers
 	collect := func(it *schedule.Item) {
 		if onlyHere && it.Ref == 0 && q.Matches(r.classifier, it) {
@@ -76,6 +76,7 @@ func (r *runner) answer(ctx context.Context, q inquiry.Question, maxPayload int)
 		r.describeLocked(a, q, collect, e.clock.now())
 	}
 	if running && onlyHere && q.Limit > 0 {
+		// Walk calls the last function between its steps, which lets other work have the mutex.
 		finished := r.route.Walk(keyOf(q.Key), collect, func() bool {
 			e.mu.Unlock()
 			found.Trim()
@@ -98,9 +99,9 @@ func (r *runner) answer(ctx context.Context, q inquiry.Question, maxPayload int)
 
 func (r *runner) runningLocked() bool { return r.attached && !r.stopping }
 
-// sync takes in the core messages that have arrived, and stores the route's progress. It reports whether
-// it has done both.
-func (r *runner) sync(ctx context.Context) bool {
+// storeProgress waits until the scheduler has the core messages that have already arrived, and then has the
+// route's progress written to its journal. It reports false if ctx ends before that write has been tried.
+func (r *runner) storeProgress(ctx context.Context) bool {
 	var arrived, batch uint64
 	var lost int64
 	return r.engine.await(ctx, func(now schedule.Instant) bool {
@@ -122,7 +123,8 @@ func (r *runner) sync(ctx context.Context) bool {
 	})
 }
 
-// describeLocked fills in all but the waiting messages. It gives collect those that have left their lines.
+// describeLocked fills in all of an answer but its waiting messages. It passes to collect the messages that have
+// left their lines and are not yet settled.
 func (r *runner) describeLocked(a *inquiry.Answer, q inquiry.Question, collect func(*schedule.Item), now schedule.Instant) {
 	departed := func(it *schedule.Item) {
 		if it.Disposition == nil && q.Matches(r.classifier, it) {
@@ -136,7 +138,7 @@ func (r *runner) describeLocked(a *inquiry.Answer, q inquiry.Question, collect f
 		}
 	}
 	letters, results := &r.settler.letters, &r.settler.results
-	for _, group := range [][]*schedule.Item{letters.waiting, letters.busy, results.waiting, results.busy} {
+	for _, group := range [][]*schedule.Item{letters.waiting, letters.underWay, results.waiting, results.underWay} {
 		for _, it := range group {
 			departed(it)
 		}
@@ -172,7 +174,7 @@ func listMessages(items []schedule.Item, whole bool, room int) (list []inquiry.M
 				m.Header = map[string][]string{jetstream.MsgIDHeader: {id}}
 			}
 		}
-		// Bytes take a third more in JSON.
+		// JSON has bytes in base64, which takes a third more room.
 		over := m.Size() + len(m.Key) + overhead - room*3/4
 		if over > 0 && (i > 0 || over > len(m.Body)) {
 			break

@@ -9,8 +9,8 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// maxUnsettled is how many ended messages may wait for their dead letters and results before reading
-// pauses. A core flood can come faster than its dead letters are stored. It then waits in the source,
+// maxUnsettled is how many ended messages may wait for their dead letters and results before reading pauses. Core
+// NATS messages can overflow faster than their dead letters are stored. Further messages then wait in the source,
 // whose memory is bounded.
 const maxUnsettled = 4 * fullWindow
 

@@ -21,9 +21,9 @@ import (
 	"github.com/shaper/shaper/stats"
 )
 
-// lobby holds the callers of one route that came to this worker, whichever worker holds the route. It
-// outlasts the route's runs: whenever it has a new link to a holder, it asks again for all its callers,
-// in order. Each caller's own goroutine is in ticket.go.
+// lobby holds the callers of one route that came to this worker, whichever worker holds the route. It outlasts the
+// route's runs: whenever it has a new link to a holder, it asks again for the turns of all its callers, in order.
+// To follow one caller, start at ServeHTTP in ticket.go.
 type lobby struct {
 	engine   *engine
 	env      Env
@@ -56,10 +56,10 @@ type lobbySettings struct {
 type lobbySink struct {
 	Forwarder
 
-	users atomic.Int64 // one more while the sink is in force
+	users atomic.Int64 // the sink counts as its own user until it is replaced
 }
 
-// acquire reports false if the sink is closed.
+// acquire counts one more user of the sink. It reports false if the sink is closed.
 func (s *lobbySink) acquire() bool {
 	for n := s.users.Load(); n > 0; n = s.users.Load() {
 		if s.users.CompareAndSwap(n, n+1) {
@@ -75,7 +75,8 @@ func (s *lobbySink) release() {
 	}
 }
 
-// link leads to one run of the route.
+// link carries a lobby's requests to the callerQueue of one run of the route: by a function call if the route runs
+// on this worker, and otherwise through a relay session.
 type link struct {
 	classifier *schedule.Classifier
 	send       func(relay.Request, *ticket)
@@ -91,7 +92,7 @@ func newLobby(e *engine, env Env) *lobby {
 	return l
 }
 
-// useSink returns the sink in force, which the caller must release. It is nil once the lobby has ended.
+// useSink returns the sink in force, and release must follow. It returns nil once the lobby has ended.
 func (l *lobby) useSink() *lobbySink {
 	for {
 		s := l.settings.Load()
@@ -113,7 +114,8 @@ func (l *lobby) reserve(m *Message) *lobbySink {
 	return sink
 }
 
-// attach puts a link in force, unless the route runs on this worker already.
+// attach puts a link in force, and asks through it for the turns of all callers. A link to another worker never
+// replaces a link to this worker.
 func (l *lobby) attach(next *link) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -131,7 +133,7 @@ func (l *lobby) attach(next *link) {
 	for _, inFlight := range []bool{true, false} {
 		for _, id := range ids {
 			if t := l.tickets[id]; t.inFlight == inFlight {
-				t.askLocked(next, time.Since(t.came))
+				t.askLocked(next, time.Since(t.arrived))
 			}
 		}
 	}
@@ -163,7 +165,8 @@ func (l *lobby) followHolder(ctx context.Context, elsewhere func() bool) {
 	}
 }
 
-// runSession returns an error only if the session could not start.
+// runSession dials the route's holder, and keeps the link until the session ends. It returns an error only if the
+// session could not start.
 func (l *lobby) runSession(ctx context.Context) error {
 	client, err := relay.Dial(ctx, l.env.Conn, callersSubject(l.env), l.engine.clock.now)
 	if err != nil {
@@ -182,27 +185,27 @@ func (l *lobby) runSession(ctx context.Context) error {
 	} else {
 		client.Close()
 	}
-	ended := client.Run(func() int { return l.settings.Load().sink.Spare() }, func(reply *relay.Reply) { l.hear(next, reply) })
+	ended := client.Run(func() int { return l.settings.Load().sink.FreeConnections() }, func(reply *relay.Reply) { l.dispatch(next, reply) })
 	l.env.Log.Debug("the session with the route's holder has ended", zap.Error(ended))
 	return err
 }
 
-// hear passes another worker's reply to its caller.
-func (l *lobby) hear(from *link, reply *relay.Reply) {
+// dispatch passes another worker's reply to its caller.
+func (l *lobby) dispatch(from *link, reply *relay.Reply) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t := l.tickets[reply.ID]
 	if t == nil || t.link != from {
 		return
 	}
-	n := news{Reply: *reply, link: from}
+	received := linkReply{Reply: *reply, link: from}
 	if reply.EntryJSON != "" {
-		n.entry = message.NewEntry(reply.EntryKey, []byte(reply.EntryJSON))
+		received.entry = message.NewEntry(reply.EntryKey, []byte(reply.EntryJSON))
 	}
 	if reply.Kind == relay.Grant {
-		n.sink = l.reserve(&Message{Entry: n.entry})
+		received.sink = l.reserve(&Message{Entry: received.entry})
 	}
-	t.tell(n)
+	t.enqueue(received)
 }
 
 // refuse answers a request for which no call was made.
@@ -213,7 +216,7 @@ func (l *lobby) refuse(w http.ResponseWriter, r *Refusal) {
 	r.write(w)
 }
 
-// report returns nil for a nil lobby.
+// report counts the callers that wait and that were refused, for status. It returns nil for a nil lobby.
 func (l *lobby) report() *stats.Callers {
 	if l == nil {
 		return nil

@@ -32,7 +32,8 @@ type Lookup struct {
 // limit's Key must be the lookup's.
 type LimitLookup struct{ Rate, Burst, Capacity string }
 
-// withDefaults returns the limit with the defaults of its templates in its Config, and those templates.
+// withDefaults parses the limit's lookup templates. It returns them, and a copy of the limit whose Config has the
+// templates' default values.
 func (l Limit) withDefaults() (Limit, *lookup.Limit, error) {
 	parsed, err := lookup.ParseLimit(l.Lookup.Rate, l.Lookup.Burst, l.Lookup.Capacity)
 	if parsed == nil || err != nil {
@@ -56,7 +57,8 @@ func (p *plan) setLimitLookups() error {
 	return nil
 }
 
-// checkLookup needs the plan's classifier.
+// checkLookup reports a lookup that is incomplete, or {lookup.…} in a template that cannot have it. The plan must
+// have its classifier already.
 func (p *plan) checkLookup() error {
 	switch bucket := p.Lookup.Bucket; {
 	case bucket == "" && (p.Lookup.Key != "" || p.results != nil && p.results.UsesLookup()):
@@ -133,7 +135,8 @@ type lookups struct {
 	connects map[string]*entryConnects
 }
 
-// entryConnects is the waits for a connection that one entry has led to. They end if the entry changes.
+// entryConnects lets all the waits for a connection that use one entry be cancelled together. That happens when
+// the entry changes, since the new entry may name another host.
 type entryConnects struct {
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -157,6 +160,8 @@ func (r *runner) loadLookups() error {
 	return nil
 }
 
+// applyLookups runs an update of the table under the engine's mutex, and tells the scheduler which entries
+// changed.
 func (r *runner) applyLookups(update func() []lookup.Change) {
 	r.engine.do(func(now schedule.Instant) {
 		hadProblem := r.lookups.table.Problem != nil
@@ -187,7 +192,8 @@ func (r *runner) setLookupLocked() {
 	}
 }
 
-// connectContextLocked returns the context for a wait for m's connection. release must follow, under the mutex.
+// connectContextLocked returns the context in which to wait for m's connection. release must follow, under the
+// engine's mutex.
 func (r *runner) connectContextLocked(m *Message) (ctx context.Context, release func()) {
 	if m.Entry == nil {
 		return r.running, func() {}
@@ -223,7 +229,8 @@ func describeLookedUp(shown *stats.Limit, l Limit) {
 	}
 }
 
-// checkMessage has a sink check m before m has its entry.
+// checkMessage has a sink check m. The lookup entry is not known until the message's turn, so a stand-in takes its
+// place.
 func checkMessage(s Sender, m *Message, hasLookup bool) error {
 	if !hasLookup {
 		return s.Check(m)

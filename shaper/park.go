@@ -18,13 +18,14 @@ type parker struct {
 	runner                    *runner
 	writeProblem, readProblem error
 
-	// scanning is set while findReplays runs, which then owns lastRecord: the last record that is indexed.
+	// scanning is set while findReplays reads the store. lastRecord is the last record that the scheduler has been
+	// told of, and belongs to that read until it ends.
 	scanning   bool
 	lastRecord uint64
 }
 
-// maxKeyDelay is the longest that a source's backlog may keep a new key waiting. Past that, messages are
-// parked, to get at those that lie behind them.
+// maxKeyDelay is the longest that a source's backlog may keep a new key waiting. Past that, the messages in the
+// window are parked, so that the source hands over the messages behind them.
 const maxKeyDelay = 500 * time.Millisecond
 
 var errStoreReplaced = errors.New("parked messages have been deleted from NATS")
@@ -121,8 +122,8 @@ func (p *parker) deleteLocked(del *schedule.Delete) {
 	}, func(now schedule.Instant) { del.Done(deleteErr == nil, shrinkErr == nil, now) })
 }
 
-// findReplays takes in what has been handed to the route since it started: replayed dead letters,
-// and the core messages of the worker before.
+// findReplays takes in the records that others have parked for the route since it started: replayed dead letters,
+// and the core messages that the route's previous holder left.
 func (p *parker) findReplays() {
 	r := p.runner
 	r.engine.do(func(schedule.Instant) {

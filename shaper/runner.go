@@ -149,7 +149,7 @@ func (r *runner) openSink(p *plan) (*openSink, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.callers.takeOver(sink)
+	r.callers.wrapSink(sink)
 	r.openSinks.Add(1)
 	sink.closed = r.openSinks.Done
 	r.latestSink.Store(sink)

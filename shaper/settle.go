@@ -9,39 +9,41 @@ import (
 	"github.com/shaper/shaper/stats"
 )
 
-// settler takes a message that has ended through three steps, each only once the step before is done:
-// its dead letter is stored, its result is published, and its source is acked. The engine's mutex guards it.
+// settler takes a message that the scheduler has ended through three stages, each only once the stage before is
+// done: its dead letter is stored, its result is published, and its source is acked. The message is then settled.
+// The engine's mutex guards the settler.
 type settler struct {
 	runner           *runner
-	letters, results step
+	letters, results settleStage
 	acks             []uint64
 
 	letterProblem error
-	// settled counts the messages that have been through all the steps.
+	// settled counts the messages that have been through all the stages.
 	settled uint64
-	// markDue says that, since the source's mark was saved, a message was settled that must not come again:
-	// one that overflowed is not metered twice, and one that was superseded may no longer have a successor.
+	// markDue says that the source's mark, its record of progress, should be saved soon. Since the last save, a
+	// message was settled that would be judged wrongly if the source gave it again: an overflowed message is not
+	// metered twice, and a superseded message may no longer have a successor.
 	markDue    bool
 	lastLogged *schedule.Disposition
 }
 
-// step holds the messages that wait for one of a settler's steps. One group is under way at a time.
-type step struct {
-	waiting []*schedule.Item
-	busy    []*schedule.Item // the group that is under way
+// settleStage holds the messages that wait for one of a settler's stages. One group is under way at a time.
+type settleStage struct {
+	waiting  []*schedule.Item
+	underWay []*schedule.Item
 }
 
-// take returns the next group, or nil. The caller clears busy when the group is done.
-func (s *step) take() []*schedule.Item {
-	if s.busy != nil || len(s.waiting) == 0 {
+// take returns the next group, or nil if none can start. The settler clears underWay when the group is done.
+func (s *settleStage) take() []*schedule.Item {
+	if s.underWay != nil || len(s.waiting) == 0 {
 		return nil
 	}
 	group := s.waiting
-	s.waiting, s.busy = nil, group
+	s.waiting, s.underWay = nil, group
 	return group
 }
 
-// waitingLocked counts the messages whose next step has not started.
+// waitingLocked counts the messages whose next stage has not started.
 func (s *settler) waitingLocked() int { return len(s.letters.waiting) + len(s.results.waiting) }
 
 // addLocked takes a message that the scheduler has ended.
@@ -64,7 +66,7 @@ func (s *settler) addLocked(it *schedule.Item) {
 	r.markDirtyLocked()
 }
 
-// flushLocked starts each step that has messages waiting.
+// flushLocked starts each stage that has messages waiting.
 func (s *settler) flushLocked() {
 	s.ackLocked()
 	s.storeLettersLocked()
@@ -80,7 +82,7 @@ func (s *settler) storeLettersLocked() {
 	letters := lettersOf(r.plan, group)
 	var errs []error
 	r.startTaskLocked(func() { errs = r.stores.deadLetters.Put(r.writes, letters) }, func(now schedule.Instant) {
-		s.letters.busy, s.letterProblem = nil, nil
+		s.letters.underWay, s.letterProblem = nil, nil
 		for i, it := range group {
 			if errs == nil || errs[i] == nil {
 				s.afterLetterLocked(it)
@@ -113,7 +115,8 @@ func (s *settler) afterLetterLocked(it *schedule.Item) {
 	}
 }
 
-// wantsResultsLocked reports whether outcomes and answers go anywhere: to a subject, or to the Reader.
+// wantsResultsLocked reports whether outcomes and answers go anywhere: to the route's results subject, or to a
+// Reader that takes results.
 func (s *settler) wantsResultsLocked() bool {
 	_, wants := s.runner.reader.(resultReader)
 	return wants || s.runner.plan.results != nil
@@ -130,7 +133,7 @@ func (s *settler) publishResultsLocked() {
 		tellReader(r.reader, group)
 		err = publishResults(r.writes, r.stores, p, group)
 	}, func(schedule.Instant) {
-		s.results.busy = nil
+		s.results.underWay = nil
 		if err != nil {
 			r.monitor.warnRarelyLocked("results", "some results could not be published", zap.Error(err))
 		}

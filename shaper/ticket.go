@@ -13,30 +13,31 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// expiryGrace lets the holder's refusal, which knows when to try again, come before a worker's own.
+// expiryGrace is how long past max_wait a worker waits before it refuses a caller by itself. The holder's refusal
+// should come first, since only the holder can say when to try again.
 const expiryGrace = 100 * time.Millisecond
 
 // ticket is one caller's stay in a lobby. Start at [lobby.ServeHTTP].
 type ticket struct {
-	lobby  *lobby
-	caller *Caller
-	came   time.Time
+	lobby   *lobby
+	caller  *Caller
+	arrived time.Time
 
 	// The lobby's mutex guards these.
 	id   uint64
-	link *link // the last that was asked, or nil
-	// classified is the caller's message, as the link classifiedBy would have it.
+	link *link // the link through which a turn was last asked for, or nil
+	// classified is the caller's message, with the line and costs that the classifier of classifiedBy gave it.
 	classified   schedule.Item
 	classifiedBy *link
 	inFlight     bool
 
-	wake   chan struct{}
-	newsMu sync.Mutex
-	news   []news
+	wake    chan struct{}
+	inboxMu sync.Mutex
+	inbox   []linkReply
 }
 
-// news is a Reply, with what this worker has added to it.
-type news struct {
+// linkReply is a holder's Reply, together with the link that it came through and the caller's lookup entry.
+type linkReply struct {
 	relay.Reply
 
 	link  *link
@@ -46,29 +47,29 @@ type news struct {
 }
 
 // discard gives back the connection of a grant that is not used.
-func (n *news) discard() {
-	if n.sink != nil {
-		n.sink.Unreserve(&Message{Entry: n.entry})
-		n.sink.release()
+func (reply *linkReply) discard() {
+	if reply.sink != nil {
+		reply.sink.Unreserve(&Message{Entry: reply.entry})
+		reply.sink.release()
 	}
 }
 
-// tell never blocks, and may be called under any mutex.
-func (t *ticket) tell(n news) {
-	t.newsMu.Lock()
-	t.news = append(t.news, n)
-	t.newsMu.Unlock()
+// enqueue gives a reply to the caller's goroutine. It never blocks, and may be called under any mutex.
+func (t *ticket) enqueue(reply linkReply) {
+	t.inboxMu.Lock()
+	t.inbox = append(t.inbox, reply)
+	t.inboxMu.Unlock()
 	signal(t.wake)
 }
 
-func (t *ticket) nextNews() (n news, ok bool) {
-	t.newsMu.Lock()
-	defer t.newsMu.Unlock()
-	if len(t.news) == 0 {
-		return n, false
+func (t *ticket) nextReply() (reply linkReply, ok bool) {
+	t.inboxMu.Lock()
+	defer t.inboxMu.Unlock()
+	if len(t.inbox) == 0 {
+		return reply, false
 	}
-	n, t.news = t.news[0], t.news[1:]
-	return n, true
+	reply, t.inbox = t.inbox[0], t.inbox[1:]
+	return reply, true
 }
 
 // ServeHTTP takes a request from its arrival to the end of its answer.
@@ -76,7 +77,7 @@ func (l *lobby) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	caller, refusal := l.settings.Load().accept(w, r)
 	if refusal == nil {
 		defer caller.Release()
-		t := &ticket{lobby: l, caller: caller, came: time.Now(), wake: make(chan struct{}, 1)}
+		t := &ticket{lobby: l, caller: caller, arrived: time.Now(), wake: make(chan struct{}, 1)}
 		refusal = t.serve()
 	}
 	if refusal != nil {
@@ -93,20 +94,20 @@ func (t *ticket) serve() (refusal *Refusal) {
 	defer func() { t.leave(refusal) }()
 	var expired <-chan time.Time
 	for {
-		for n, ok := t.nextNews(); ok; n, ok = t.nextNews() {
-			switch n.Kind {
+		for reply, ok := t.nextReply(); ok; reply, ok = t.nextReply() {
+			switch reply.Kind {
 			case relay.Refuse:
-				return refusalOf(&n.Reply)
+				return refusalOf(&reply.Reply)
 			case relay.Connect:
-				t.connect(&n, maxWait)
+				t.connect(&reply, maxWait)
 			case relay.Grant:
-				if t.call(&n, maxWait) {
+				if t.call(&reply, maxWait) {
 					return nil
 				}
 			}
 		}
 		if expired == nil {
-			expired = time.After(maxWait + expiryGrace - time.Since(t.came))
+			expired = time.After(maxWait + expiryGrace - time.Since(t.arrived))
 		}
 		select {
 		case <-t.wake:
@@ -136,9 +137,10 @@ func refusalOf(r *relay.Reply) *Refusal {
 	return refusal
 }
 
+// enter puts the caller in the lobby, and asks for its turn if a holder is known.
 func (t *ticket) enter() {
 	l := t.lobby
-	t.caller.Published = t.came
+	t.caller.Published = t.arrived
 	if link := l.link.Load(); link != nil {
 		t.classify(link) // A large body takes long, so this is not left to askLocked.
 	}
@@ -156,12 +158,13 @@ func (t *ticket) classify(by *link) {
 	classify(&t.classified, &t.caller.Message, message.Origin{}, by.classifier, t.lobby.settings.Load().sink)
 }
 
+// askLocked asks a holder for the caller's turn. waited is zero unless the caller arrived before the link existed.
 func (t *ticket) askLocked(to *link, waited time.Duration) {
 	if t.classifiedBy != to {
 		t.classify(to)
 	}
 	if d := t.classified.Disposition; d != nil {
-		t.tell(news{Reply: relay.Reply{Kind: relay.Refuse, Reason: d.Reason, Detail: d.Detail}})
+		t.enqueue(linkReply{Reply: relay.Reply{Kind: relay.Refuse, Reason: d.Reason, Detail: d.Detail}})
 		return
 	}
 	const longestSubject = 256
@@ -188,8 +191,8 @@ func (t *ticket) leave(refusal *Refusal) {
 	t.setInFlightLocked(false)
 	delete(l.tickets, t.id)
 	l.mu.Unlock()
-	for n, ok := t.nextNews(); ok; n, ok = t.nextNews() {
-		n.discard()
+	for reply, ok := t.nextReply(); ok; reply, ok = t.nextReply() {
+		reply.discard()
 	}
 }
 
@@ -203,102 +206,102 @@ func (t *ticket) setInFlightLocked(inFlight bool) {
 }
 
 // dial waits until the sink has a free connection. It returns nil, or what kept it from connecting.
-func (t *ticket) dial(n *news, maxWait time.Duration) *Answer {
+func (t *ticket) dial(reply *linkReply, maxWait time.Duration) *Answer {
 	sink := t.lobby.useSink()
 	if sink == nil {
 		return &Answer{Outcome: Unsent}
 	}
 	defer sink.release()
-	if n.link.client != nil {
+	if reply.link.client != nil {
 		sink.Grow() // Asking for each connection would cost each call a round trip to the holder.
 	}
-	ctx, cancel := context.WithDeadline(t.caller.Request.Context(), t.came.Add(maxWait))
+	ctx, cancel := context.WithDeadline(t.caller.Request.Context(), t.arrived.Add(maxWait))
 	defer cancel()
-	return sink.Connect(ctx, &Message{Entry: n.entry})
+	return sink.Connect(ctx, &Message{Entry: reply.entry})
 }
 
 // connect makes a connection for a caller that is next, and has not been charged.
-func (t *ticket) connect(n *news, maxWait time.Duration) {
-	answer := t.dial(n, maxWait)
+func (t *ticket) connect(reply *linkReply, maxWait time.Duration) {
+	answer := t.dial(reply, maxWait)
 	if answer != nil && answer.Outcome == Unsent {
 		// The caller is about to leave, which ends its line's wait.
 		return
 	}
 	t.lobby.mu.Lock()
 	defer t.lobby.mu.Unlock()
-	if t.link == n.link {
+	if t.link == reply.link {
 		t.sendLocked(relay.Request{Kind: relay.Connected, Answer: answer})
 	}
 }
 
-// call uses a grant, if it is still good. It reports false if the caller must wait for another.
-func (t *ticket) call(n *news, maxWait time.Duration) (over bool) {
+// call uses a grant, if it is still good. It reports false if the caller must wait for another grant.
+func (t *ticket) call(reply *linkReply, maxWait time.Duration) (finished bool) {
 	l, c := t.lobby, t.caller
 	ctx := c.Request.Context()
-	if n.sink == nil && t.dial(n, maxWait) == nil {
-		n.sink = l.reserve(&Message{Entry: n.entry})
+	if reply.sink == nil && t.dial(reply, maxWait) == nil {
+		reply.sink = l.reserve(&Message{Entry: reply.entry})
 	}
-	if early := time.Duration(n.Start - l.engine.clock.now()); early > 0 {
+	if early := time.Duration(reply.Start - l.engine.clock.now()); early > 0 {
 		timer.Sleep(ctx, early)
 	}
-	if !t.start(n) {
-		n.discard()
+	if !t.start(reply) {
+		reply.discard()
 		return false
 	}
-	defer n.sink.release()
+	defer reply.sink.release()
 	c.Release()
-	refusal := n.sink.Forward(c, newCostReader(n.ActualCosts), func(a Answer) {
-		over = a.Outcome != Unsent || a.MayHaveActed
+	refusal := reply.sink.Forward(c, newCostReader(reply.ActualCosts), func(a Answer) {
+		finished = a.Outcome != Unsent || a.MayHaveActed
 		a.Body = nil // The holder has no use for it.
-		t.report(&a, over)
+		t.report(&a, finished)
 	})
 	if refusal != nil {
 		refusal.write(c.Writer)
 	}
-	return over
+	return finished
 }
 
 // start reports whether a grant may be used now. If not, the caller gets its place back.
-func (t *ticket) start(n *news) bool {
+func (t *ticket) start(reply *linkReply) bool {
 	l := t.lobby
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if t.link != n.link || t.caller.Request.Context().Err() != nil {
+	if t.link != reply.link || t.caller.Request.Context().Err() != nil {
 		return false
 	}
 	inTime := l.engine.allowed()
-	if n.link.client != nil {
-		inTime = l.engine.clock.now() <= n.Latest
+	if reply.link.client != nil {
+		inTime = l.engine.clock.now() <= reply.Latest
 		if !inTime {
 			l.lateGrant.Do(func() {
 				l.env.Log.Warn("a turn came too late from the route's holder to be used safely, so its caller waits for another: if that is frequent, raise the limits' margin")
 			})
 		}
 	}
-	if !inTime || n.sink == nil {
+	if !inTime || reply.sink == nil {
 		t.sendLocked(relay.Request{Kind: relay.Done, Answer: &Answer{Outcome: Unsent}})
 		return false
 	}
 	t.setInFlightLocked(true)
 	m := &t.caller.Message
-	m.Key, m.Entry, m.Sequence = t.classified.Key, n.entry, t.id
+	m.Key, m.Entry, m.Sequence = t.classified.Key, reply.entry, t.id
 	return true
 }
 
-// report tells the holder what came of the caller's call.
-func (t *ticket) report(a *Answer, over bool) {
+// report tells the holder what came of the caller's call. finished says that the caller needs no further turn.
+func (t *ticket) report(a *Answer, finished bool) {
 	l := t.lobby
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t.setInFlightLocked(false)
-	if over && a.Outcome == Unsent {
+	if finished && a.Outcome == Unsent {
 		return // The caller left before any answer, and is withdrawn next.
 	}
 	t.sendLocked(relay.Request{Kind: relay.Done, Answer: a})
-	if over {
+	if finished {
 		delete(l.tickets, t.id)
 	} else if link := l.link.Load(); link != nil && link != t.link {
-		t.askLocked(link, time.Since(t.came))
+		t.askLocked(link, time.Since(t.arrived))
 	}
 }
 

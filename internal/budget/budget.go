@@ -8,16 +8,18 @@ import (
 
 // Budget is what one key has spent of a limit. There may be millions, so it is kept to 128 bytes.
 type Budget struct {
-	// Waiters is for the caller, to keep whoever waits for this budget.
+	// Waiters is where the scheduler keeps the lines that wait for this budget. While it is busy, the budget is
+	// not forgotten.
 	Waiters interface{ Busy() bool }
 
-	key     string
-	rule    *Rule // the rule that state is in terms of
-	state   algorithms.State
-	history history
-	meter   *meter
+	key      string
+	rule     *Rule // the rule that state is in terms of
+	state    algorithms.State
+	spendLog spendLog
+	meter    *meter
 
-	// credit may be spent until lapse without another write: the stored record counts it as spent.
+	// credit is what may be spent without another write, because the journal already counts it as spent. It is
+	// valid until the time lapse.
 	credit int64
 	lapse  Instant
 
@@ -27,7 +29,8 @@ type Budget struct {
 	stored  bool
 }
 
-// awaitsRule is the version of a budget that was restored under a rule which SetRule had given.
+// awaitsRule is the version of a restored budget whose key had a rule from SetRule. The budget keeps that rule
+// until it is used, or SetRule is called again.
 const awaitsRule = 0
 
 // Spend is what a call or a message takes from one budget.
@@ -84,7 +87,7 @@ func (b *Budget) Charge(now Instant, cost int64) {
 
 // block returns how much is written ahead at once.
 func (b *Budget) block() int64 {
-	if more := b.history.more; b.rule.covered > 0 && more != nil {
+	if more := b.spendLog.more; b.rule.covered > 0 && more != nil {
 		return more.block
 	}
 	return b.rule.block
@@ -93,10 +96,10 @@ func (b *Budget) block() int64 {
 // record counts cost wherever spending is remembered.
 func (b *Budget) record(at Instant, cost int64) {
 	if b.rule.limiter.ActualCost != "" && b.startsAfresh(at) {
-		b.history.extend().refundsFrom = at
+		b.spendLog.extend().refundsFrom = at
 	}
 	b.rule.Charge(&b.state, at, cost)
-	b.history.add(at, cost, b.rule)
+	b.spendLog.add(at, cost, b.rule)
 	if f := b.former(); f != nil {
 		f.rule.absorb(&f.state, at, cost)
 	}
@@ -127,9 +130,9 @@ func (l *Limiter) Adjust(key string, chargedAt Instant, difference int64, now In
 		l.set.touch(b)
 		return
 	}
-	if more := b.history.more; more != nil && more.refundsFrom <= chargedAt {
+	if more := b.spendLog.more; more != nil && more.refundsFrom <= chargedAt {
 		algorithms.Refund(b.rule.Algorithm, &b.state, chargedAt, -difference, now)
-		b.history.refund(chargedAt, -difference)
+		b.spendLog.refund(chargedAt, -difference)
 	}
 }
 
@@ -140,12 +143,12 @@ func (b *Budget) expire(now Instant) {
 		b.rule.limiter.set.touch(b)
 	}
 	if f := b.former(); f != nil && now >= f.until {
-		b.history.more.former = nil
+		b.spendLog.more.former = nil
 	}
 }
 
-// forgettable reports whether a new budget would serve as well as b. Meters have seen every message
-// up to the time metered.
+// forgettable reports whether a new budget would serve as well as b. metered is the publish time up to which every
+// message has been metered.
 func (b *Budget) forgettable(now, metered Instant) bool {
 	l := b.rule.limiter
 	if b.credit > 0 || b.rule.FreshAt(&b.state) > now || !b.meter.fresh(metered) {
@@ -154,15 +157,15 @@ func (b *Budget) forgettable(now, metered Instant) bool {
 	if f := b.former(); f != nil && f.rule.FreshAt(&f.state) > now {
 		return false
 	}
-	if b.history.last == 0 {
+	if b.spendLog.last == 0 {
 		return true
 	}
 	if l.Key == "" && !l.removed {
-		return false // a single history is cheap to keep for ever
+		return false // a single spend log is cheap to keep for ever
 	}
 	// Another algorithm may count a whole period back, which a bucket or a fixed window does not. Keeping
 	// every key for that long would take much memory, so a key that has used under 1% of the rate goes sooner.
-	seconds := min(100*float64(b.history.since(0))/b.rule.perSecond(), b.rule.period().Seconds())
+	seconds := min(100*float64(b.spendLog.since(0))/b.rule.perSecond(), b.rule.period().Seconds())
 	keep := max(b.awaitedRefill(), time.Duration(seconds*float64(time.Second)))
-	return now >= b.history.last+Instant(keep)
+	return now >= b.spendLog.last+Instant(keep)
 }

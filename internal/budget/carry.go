@@ -19,10 +19,10 @@ type former struct {
 }
 
 func (b *Budget) former() *former {
-	if b.history.more == nil {
+	if b.spendLog.more == nil {
 		return nil
 	}
-	return b.history.more.former
+	return b.spendLog.more.former
 }
 
 // carry restates what b has spent in terms of the rule in force, which took over at the given time.
@@ -50,9 +50,9 @@ func (l *Limiter) carry(b *Budget, at Instant) {
 	if freshAt > at && !sameWindow && (kept == nil || freshAt > kept.rule.FreshAt(&kept.state)) {
 		kept = &former{from, b.state, at, max(freshAt, at+Instant(from.Refill()))}
 	}
-	if kept != nil || b.history.more != nil {
-		more := b.history.extend()
-		more.former, more.refundsFrom = kept, max(at, b.history.last+1)
+	if kept != nil || b.spendLog.more != nil {
+		more := b.spendLog.extend()
+		more.former, more.refundsFrom = kept, max(at, b.spendLog.last+1)
 	}
 	b.rule, b.state, b.credit = to, state, min(b.credit, to.block)
 }
@@ -67,7 +67,7 @@ func (r *Rule) seesAllOf(other *Rule) bool {
 		a.Timezone == b.Timezone && a.FromFirstMessage == b.FromFirstMessage
 }
 
-// asWindow returns b's spending as a state of the window to. It uses the history only if no state
+// asWindow returns b's spending as a state of the window to. It uses the spend log only if no state
 // holds the calls exactly.
 func (b *Budget) asWindow(to *Rule, at Instant) algorithms.State {
 	if f := b.former(); f != nil && f.rule.seesAllOf(to) {
@@ -89,8 +89,8 @@ func (b *Budget) asWindow(to *Rule, at Instant) algorithms.State {
 	return state
 }
 
-// asBucket returns b's spending as a state of the bucket to: the emptiest of what the old rule leaves
-// owing, and what to would hold had it been there all along.
+// asBucket returns b's spending as a state of the bucket to. Of two estimates, it takes the one that allows less:
+// what is still owed under the old rule, and the state that to would have if it had always been the rule.
 func (b *Budget) asBucket(to *Rule, at Instant) algorithms.State {
 	state := b.owing(b.rule, &b.state, to, at)
 	consider := func(other algorithms.State) {
@@ -103,7 +103,7 @@ func (b *Budget) asBucket(to *Rule, at Instant) algorithms.State {
 		consider(f.state)
 		return state
 	}
-	if f != nil && b.history.last <= f.since {
+	if f != nil && b.spendLog.last <= f.since {
 		// No call has left under the rule in between, so passing through it must forgive nothing.
 		consider(b.owing(f.rule, &f.state, to, at))
 	}
@@ -118,10 +118,10 @@ func (b *Budget) asBucket(to *Rule, at Instant) algorithms.State {
 	return state
 }
 
-// owing charges the bucket to with what a state of the rule from still counts.
+// owing converts spent, a state of the rule from, to a state of the bucket to.
 func (b *Budget) owing(from *Rule, spent *algorithms.State, to *Rule, at Instant) (state algorithms.State) {
 	if from.is(algorithms.FixedWindow) {
-		// A fixed window has only a total. The history says when that was spent.
+		// A fixed window has only a total. The spend log says when that was spent.
 		for _, s := range b.spending(to) {
 			if s.at > at-Instant(from.Refill()) {
 				to.Charge(&state, s.at, s.cost)
@@ -155,9 +155,9 @@ func (r *Rule) emptyUntil(until, now Instant) algorithms.State {
 	return state
 }
 
-// spending returns b's history, with what a crash may have hidden, for a replay into the rule to.
+// spending returns b's spend log, with what a crash may have hidden, for a replay into the rule to.
 func (b *Budget) spending(to *Rule) []slot {
-	slots := append(b.history.all(), b.rule.limiter.hiddenByCrash(b.key, to)...)
+	slots := append(b.spendLog.all(), b.rule.limiter.hiddenByCrash(b.key, to)...)
 	slices.SortStableFunc(slots, func(a, b slot) int { return cmp.Compare(a.at, b.at) })
 	return slots
 }

@@ -6,8 +6,9 @@
 //
 //   - A new rate, period or algorithm gives no fresh budget, and a rule that returns remembers what
 //     was spent before it left and while it was away. See carry.go.
-//   - A restart loses nothing. A crash hides no call: a slow limit is written ahead in small blocks,
-//     and a quick limit is taken to have been spent whole. See save.go and restore.go.
+//   - A restart loses nothing, and a crash hides no call. A quick limit, which refills within about ten
+//     seconds, is taken to have been spent whole. A slower limit is written ahead: a small block of
+//     credit is stored as spent before calls use it. See save.go and restore.go.
 //
 // A key is forgotten once its spending can no longer matter, so memory follows the keys in use. What a
 // forgotten key spent is not counted against a later rule that looks further back than its own did.

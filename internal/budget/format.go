@@ -10,7 +10,7 @@ import (
 )
 
 // format is the version of the entries that a set writes. Format 1 had no IDs, and its budgets had no
-// history, no former rule and no rule of their own.
+// spend log, no former rule and no rule of their own.
 const format = 2
 
 // The first byte of an entry's key says what it is. Other keys belong to whoever shares the journal.
@@ -76,9 +76,9 @@ func budgetKey(b *Budget) string {
 	return budgetPrefix + string(stored.AppendInts(index[:0], int64(b.rule.limiter.index))) + b.key
 }
 
-// appendBudget writes the state, the credit, which optional parts there are, the history, and those
+// appendBudget writes the state, the credit, which optional parts there are, the spend log, and those
 // parts. A budget has a rule of its own if the header does not give its rule.
-func (s *Set) appendBudget(buf []byte, g grant) []byte {
+func (s *Set) appendBudget(buf []byte, g pendingCredit) []byte {
 	b, l := g.budget, g.budget.rule.limiter
 	var parts int64
 	if b.rule.Config() != l.settingOf(b.key, nil).config {
@@ -90,7 +90,7 @@ func (s *Set) appendBudget(buf []byte, g grant) []byte {
 	if b.meter != nil && b.rule.exact != nil {
 		parts |= hasMeter
 	}
-	buf = appendHistory(stored.AppendInts(b.state.Append(buf), g.credit, int64(g.lapse), parts), &b.history)
+	buf = appendSpendLog(stored.AppendInts(b.state.Append(buf), g.credit, int64(g.lapse), parts), &b.spendLog)
 	if parts&hasOwnRule != 0 {
 		buf = appendConfig(buf, b.rule.Config())
 	}
@@ -105,8 +105,8 @@ func (s *Set) appendBudget(buf []byte, g grant) []byte {
 	return buf
 }
 
-// appendHistory writes the newest slot, and then each older one with its age at that time.
-func appendHistory(buf []byte, h *history) []byte {
+// appendSpendLog writes the newest slot, and then each older one with its age at that time.
+func appendSpendLog(buf []byte, h *spendLog) []byte {
 	buf = stored.AppendInts(buf, int64(h.last), h.cost, int64(len(h.older())))
 	for _, s := range h.older() {
 		buf = stored.AppendInts(buf, int64(h.last-s.at), s.cost)
@@ -114,8 +114,8 @@ func appendHistory(buf []byte, h *history) []byte {
 	return buf
 }
 
-func readHistory(r *stored.Reader) history {
-	h := history{last: Instant(r.Int()), cost: r.Int()}
+func readHistory(r *stored.Reader) spendLog {
+	h := spendLog{last: Instant(r.Int()), cost: r.Int()}
 	for n := r.Int(); n > 0 && r.Err == nil; n-- {
 		more := h.extend()
 		more.slots = append(more.slots, slot{h.last - Instant(r.Int()), r.Int()})

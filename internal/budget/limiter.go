@@ -34,11 +34,12 @@ type Limiter struct {
 
 	budgets table.Table[*Budget]
 	only    *Budget // saves a limit without a key the lookup
-	hand    int     // the index in budgets at which tidy goes on
+	tidyAt  int     // the index in budgets at which tidy goes on
 	added   int     // budgets, since the last tidy
 }
 
-// awaited says that, up to a time, spending must be remembered for as long as Refill.
+// awaited describes a rule that has been replaced or removed, and may come back. Until the given time, spending
+// must be remembered for as long as that rule's Refill.
 type awaited struct {
 	Refill time.Duration `json:"refill"`
 	Until  Instant       `json:"until"`
@@ -131,14 +132,14 @@ func (l *Limiter) tidy(now, metered Instant) {
 	n := min(tidyStep+2*l.added, l.budgets.Len())
 	l.added = 0
 	for range n {
-		if l.hand >= l.budgets.Len() {
-			l.hand = 0
+		if l.tidyAt >= l.budgets.Len() {
+			l.tidyAt = 0
 		}
-		b := l.budgets.All()[l.hand]
+		b := l.budgets.All()[l.tidyAt]
 		l.follow(b)
 		b.expire(now)
 		if b.saving || l.set.isAsked(b) || b.Waiters != nil && b.Waiters.Busy() || !b.forgettable(now, metered) {
-			l.hand++
+			l.tidyAt++
 			continue
 		}
 		l.budgets.Remove(b.key)

@@ -16,7 +16,8 @@ type meter struct {
 	exact, strict algorithms.State
 	// floodUntil is the time up to which the key counts as overflowing.
 	floodUntil Instant
-	// steps is the watermark.steps at which the meter was made.
+	// steps is how often the publish times' clock had stepped back when the meter was made. After another step,
+	// the meter starts again.
 	steps int64
 }
 
@@ -69,8 +70,8 @@ func (r *Rule) Overflow() (detail string, drop bool) {
 	return r.overflow, r.limiter.Drops
 }
 
-// meterOf returns the meter of b, in terms of the rule that judges a message published at the given
-// time: the most generous since then, so that lowering a rate condemns no backlog.
+// meterOf returns the meter of b, in terms of the rule that judges a message published at the given time. That is
+// the most generous rule since then, so that lowering a rate makes no backlog overflow.
 func (l *Limiter) meterOf(b *Budget, at Instant) *meter {
 	r := b.rule
 	consider := func(old *Rule, until Instant) {

@@ -126,12 +126,12 @@ func (l *Limiter) restoreParts(b *Budget, r *stored.Reader) {
 		return rule
 	}
 	parts := r.Int()
-	b.history = readHistory(r)
+	b.spendLog = readHistory(r)
 	if parts&hasOwnRule != 0 {
 		b.rule, b.version = readRule(), awaitsRule
 	}
 	if parts&hasFormer != 0 {
-		b.history.extend().former = &former{readRule(), readState(r), Instant(r.Int()), Instant(r.Int())}
+		b.spendLog.extend().former = &former{readRule(), readState(r), Instant(r.Int()), Instant(r.Int())}
 	}
 	if parts&hasMeter != 0 && b.rule.exact != nil {
 		b.meter = &meter{b.rule, readState(r), readState(r), Instant(r.Int()), r.Int()}
@@ -151,7 +151,7 @@ func (s *Set) Resume(limits []Limit, now Instant) error {
 		crashed := s.restoring.open && !l.removed && !wroteAhead
 		for _, b := range l.budgets.All() {
 			if s.restoring.format < 2 {
-				b.guessHistory(now)
+				b.guessSpendLog(now)
 			}
 			if b.credit > 0 {
 				b.record(min(b.lapse, now), b.credit)
@@ -174,11 +174,11 @@ func (s *Set) Resume(limits []Limit, now Instant) error {
 	return s.replaceLimits(limits, now)
 }
 
-// guessHistory gives a budget of format 1 a history: all that its rule still counts, as spent now.
-func (b *Budget) guessHistory(now Instant) {
+// guessSpendLog gives a budget of format 1 a spend log: all that its rule still counts, as spent now.
+func (b *Budget) guessSpendLog(now Instant) {
 	spent := b.rule.maxCost - b.remaining(now)
 	if b.rule.is(algorithms.LeakyBucket) {
 		spent = 1 - b.remaining(now)
 	}
-	b.history.add(now, spent, b.rule)
+	b.spendLog.add(now, spent, b.rule)
 }

@@ -24,7 +24,7 @@ type Rule struct {
 	block int64
 	// fileRefill is the refill of the rule that returns when an operator's order ends, or zero.
 	fileRefill time.Duration
-	// slotBits sets the width of a slot in a key's history, which is 2^slotBits nanoseconds.
+	// slotBits sets the width of a slot in a key's spend log, which is 2^slotBits nanoseconds.
 	slotBits uint8
 
 	// exact judges publish times, and strict does so with the margin. The first is nil if the limit

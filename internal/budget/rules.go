@@ -16,7 +16,7 @@ type rules struct {
 	overrides map[string]setting
 }
 
-// era is rules that were in force until a time.
+// era is a set of rules, with the time until which it was in force.
 type era struct {
 	*rules
 	until Instant
@@ -149,7 +149,7 @@ func (l *Limiter) SetRule(key string, own KeyRule, now Instant) error {
 	}
 	if b := l.budgets.Get(key); b != nil {
 		l.carry(b, now)
-		if l.crash != nil && b.history.last <= l.crash.until {
+		if l.crash != nil && b.spendLog.last <= l.crash.until {
 			// Before the crash, the key may have had this rule, and spent all of it.
 			b.assumeCrash(l.crash.until)
 		}

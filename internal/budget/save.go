@@ -46,11 +46,11 @@ type Batch struct {
 
 	made      Instant
 	hasHeader bool
-	grants    []grant
+	credits   []pendingCredit
 }
 
-// grant is credit that becomes usable once its batch is stored.
-type grant struct {
+// pendingCredit is credit that becomes usable once its batch is stored.
+type pendingCredit struct {
 	budget         *Budget
 	before, credit int64 // the budget's credit when the batch was made, and as the batch has it
 	lapse          Instant
@@ -136,10 +136,10 @@ func (s *Set) Batch(now Instant) *Batch {
 		batch.Entries = append(batch.Entries, s.watermarkEntry())
 	}
 	buf := make([]byte, 0, 64*len(s.pending.budgets))
-	batch.grants = make([]grant, 0, len(s.pending.budgets))
+	batch.credits = make([]pendingCredit, 0, len(s.pending.budgets))
 	for _, c := range s.pending.budgets {
-		g := s.grant(c, now)
-		batch.grants = append(batch.grants, g)
+		g := s.creditFor(c, now)
+		batch.credits = append(batch.credits, g)
 		start := len(buf)
 		buf = s.appendBudget(buf, g)
 		batch.Entries = append(batch.Entries, stored.Entry{Key: budgetKey(c.budget), Value: buf[start:len(buf):len(buf)]})
@@ -177,22 +177,22 @@ func (s *Set) walk(now Instant) (done bool) {
 	return false
 }
 
-func (s *Set) grant(c change, now Instant) grant {
+func (s *Set) creditFor(c change, now Instant) pendingCredit {
 	b := c.budget
 	b.rule.limiter.follow(b)
 	if !b.stored {
 		s.storedBudgets++
 	}
 	b.change, b.saving, b.stored = 0, true, true
-	g := grant{budget: b, before: b.credit, credit: b.credit, lapse: b.lapse}
+	g := pendingCredit{budget: b, before: b.credit, credit: b.credit, lapse: b.lapse}
 	if c.asked == 0 || s.closing {
 		return g
 	}
 	if c.asked <= b.rule.covered {
 		// A quick rule writes ahead for the sake of a slow one that may return. A share of its small
 		// count would not keep up, so it gets a second of its rate, or less if the key is not that busy.
-		lately := 2 * b.history.since(now-Instant(time.Second))
-		b.history.extend().block = max(min(lately, int64(b.rule.perSecond())), min(lately, 2*c.asked))
+		lately := 2 * b.spendLog.since(now-Instant(time.Second))
+		b.spendLog.extend().block = max(min(lately, int64(b.rule.perSecond())), min(lately, 2*c.asked))
 	}
 	// The old credit is spent while this is written, so the new has no less and lapses no sooner.
 	g.credit, g.lapse = max(c.asked, b.block(), b.credit), max(now+s.writeTime+creditLife, b.lapse)
@@ -202,7 +202,7 @@ func (s *Set) grant(c change, now Instant) grant {
 // Saved takes the result of storing a batch. If it may not have been stored, everything is written
 // again.
 func (s *Set) Saved(batch *Batch, ok bool, now Instant) {
-	for _, g := range batch.grants {
+	for _, g := range batch.credits {
 		b := g.budget
 		b.saving = false
 		if ok {

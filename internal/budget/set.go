@@ -118,8 +118,9 @@ func (s *Set) replaceLimits(limits []Limit, now Instant) error {
 	return nil
 }
 
-// Charge spends the costs of one call, which may be of other sets' budgets too. It also counts the call
-// against each limit that has lately left this set and may return, if spends tell its key and cost.
+// Charge spends the costs of one call, which may include budgets of other sets. It also counts the call against
+// each limit that has lately left this set and may return, if that limit's key and cost can be worked out from
+// spends.
 func (s *Set) Charge(spends []Spend, now Instant) {
 	for _, spend := range spends {
 		spend.Budget.Charge(now, spend.Cost)
@@ -128,7 +129,7 @@ func (s *Set) Charge(spends []Spend, now Instant) {
 		if key, cost, known := l.shareOf(spends); known && now < l.awaited.Until {
 			b := l.Budget(key)
 			b.rule.absorb(&b.state, now, cost)
-			b.history.add(now, cost, b.rule)
+			b.spendLog.add(now, cost, b.rule)
 			if b.WritesAhead(1) {
 				s.touch(b)
 			}

@@ -13,8 +13,8 @@ import (
 
 const (
 	pollEvery = 100 * time.Millisecond
-	// keepAnswers is how long an answer waits for its messages. They may never come: they were purged,
-	// or were settled just before the handover.
+	// keepAnswers is how long an answer is kept for messages that this run has not seen yet. The messages may
+	// never come, if they were purged or were settled just before the handover.
 	keepAnswers = 10 * time.Minute
 )
 
@@ -27,12 +27,13 @@ type Inheritance struct {
 	mu        sync.Mutex
 	byID      map[callID]*call
 	byMessage map[messageID]*call
-	// silence is the time, counting only reads that worked, since each run last wrote.
+	// silence is the time since each run last wrote. Time in which the log could not be read does not count.
 	silence map[string]time.Duration
 	waiting []waiter
 	used    []event // not yet written
 }
 
+// call is a call that an earlier run left in flight.
 type call struct {
 	id       callID
 	tag      uint32
@@ -40,6 +41,7 @@ type call struct {
 	answer   *message.Answer // nil while it is in flight
 }
 
+// waiter is a use of Await that has no answer yet.
 type waiter struct {
 	call     *call
 	messages []messageID
@@ -127,7 +129,7 @@ func (in *Inheritance) Await(msgs []*message.Message, done func(message.Answer))
 	}
 }
 
-// answerLocked reports whether w has been given its answer.
+// answerLocked gives w its answer if that has come, and reports whether it has.
 func (in *Inheritance) answerLocked(w waiter) bool {
 	if w.call.answer == nil {
 		return false

@@ -7,6 +7,8 @@
 //
 // A Reporter writes at least once a second. One that cannot write aborts its calls after three
 // seconds, and one that has been silent for five is taken to have crashed.
+//
+// The run that stops starts at [NewReporter], and the next run at [Inherit].
 package handover
 
 import (

@@ -10,12 +10,12 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// Reporter tells a route's next run about the calls that this run leaves in flight. Call Add for each,
-// then Announce, and then Report, while Answered is told of their ends.
+// Reporter tells a route's next run about the calls that this run leaves in flight. Use Add for each call, then
+// Announce, and then Report. Meanwhile, pass each call's answer to Answered.
 type Reporter struct {
-	log  Log
-	run  string
-	news chan struct{}
+	log      Log
+	run      string
+	answered chan struct{}
 
 	mu         sync.Mutex
 	events     []event // not yet written
@@ -25,7 +25,7 @@ type Reporter struct {
 
 // NewReporter returns a Reporter with no calls.
 func NewReporter(log Log) *Reporter {
-	return &Reporter{log: log, run: rand.Text()[:12], news: make(chan struct{}, 1)}
+	return &Reporter{log: log, run: rand.Text()[:12], answered: make(chan struct{}, 1)}
 }
 
 // Add lists a call, and returns its number, which is above zero.
@@ -55,7 +55,7 @@ func (r *Reporter) Answered(number int, a *message.Answer) {
 	r.unanswered--
 	r.events = append(r.events, event{Call: callID{r.run, number}, Answer: storedAnswer(a, r.log.MaxRecord())})
 	select {
-	case r.news <- struct{}{}:
+	case r.answered <- struct{}{}:
 	default:
 	}
 }
@@ -64,11 +64,11 @@ func (r *Reporter) Answered(number int, a *message.Answer) {
 // fails, it calls abort, since the next run will soon send the messages again. It gives up when
 // several writes fail in a row.
 func (r *Reporter) Report(ctx context.Context, abort func()) error {
-	const maxFailures, gatherFor = 3, 10 * time.Millisecond
+	const maxFailures, batchDelay = 3, 10 * time.Millisecond
 	for failures := 0; ; {
 		select {
-		case <-r.news:
-			timer.Sleep(ctx, gatherFor)
+		case <-r.answered:
+			timer.Sleep(ctx, batchDelay)
 		case <-time.After(heartbeatEvery):
 		case <-ctx.Done():
 			return ctx.Err()

@@ -23,21 +23,22 @@ type Question struct {
 
 	// Sync has the worker first store all its progress, so that NATS says exactly what still waits.
 	Sync bool `json:"sync,omitempty"`
-	// Limit is how many of the selected messages to list, of those that exist only in the worker.
+	// Limit is the most messages to list. Only messages that exist nowhere but in the worker are listed.
 	Limit int `json:"limit,omitempty"`
-	// Any says that the first to be found will do, and Whole asks for their headers and bodies.
+	// Any lets the worker stop at the first match. Whole asks for the listed messages' headers and bodies.
 	Any   bool `json:"any,omitempty"`
 	Whole bool `json:"whole,omitempty"`
 }
 
-// Answer is the worker's part of the truth. NATS holds the rest.
+// Answer is what only the worker knows. A command reads the rest from NATS.
 type Answer struct {
 	// Busy has the selected messages that are in a call, or whose delivery is being settled.
 	Busy []stored.Identity `json:"busy,omitempty"`
-	// Messages has the oldest of the selected that exist only in the worker, and Total counts them all.
+	// Messages has the oldest of the selected messages that exist only in the worker, and Total counts all such
+	// messages.
 	Messages []Message `json:"messages,omitempty"`
 	Total    int       `json:"total,omitempty"`
-	// Partial says that the worker could not look at all of them, or could not store its progress.
+	// Partial says that the worker could not look at all its messages, or could not store its progress.
 	Partial bool `json:"partial,omitempty"`
 	// Dropped says that the selected Identity was dropped a moment ago, since it had been cancelled.
 	Dropped bool `json:"dropped,omitempty"`
@@ -87,7 +88,8 @@ type Balance struct {
 	// Remaining is what could be spent at once now, of Capacity.
 	Remaining int64 `json:"remaining"`
 	Capacity  int64 `json:"capacity"`
-	// NextAt is when 1 may be spent, and FreshAt when the whole budget is back. Each is zero if that is now.
+	// NextAt is when a cost of 1 may be spent, and FreshAt when the whole budget is back. Each is zero if that is
+	// now.
 	NextAt  time.Time `json:"next_at,omitzero"`
 	FreshAt time.Time `json:"fresh_at,omitzero"`
 }

@@ -20,7 +20,7 @@ type Selection struct {
 	UpTo int64 `json:"up_to,omitempty"`
 }
 
-// Matches reports whether the selection has a message that c has classified.
+// Matches reports whether the selection includes a message, which c must have classified.
 func (s *Selection) Matches(c *schedule.Classifier, it *schedule.Item) bool {
 	if s.UpTo != 0 && it.Published.UnixNano() > s.UpTo || s.Key != nil && !c.HasKey(it, string(*s.Key)) {
 		return false
@@ -40,7 +40,7 @@ type Oldest[T any] struct {
 	Limit int
 
 	kept []entry[T]
-	// cutoff is the newest of the kept, once there have been more than Limit.
+	// cutoff is the newest message in kept. It is nil until a message has had to be left out.
 	cutoff *stored.Identity
 }
 
@@ -57,8 +57,8 @@ func (o *Oldest[T]) Wants(id stored.Identity) bool {
 // Add keeps a value for now. A later value for the same message replaces it.
 func (o *Oldest[T]) Add(id stored.Identity, value T) { o.kept = append(o.kept, entry[T]{id, value}) }
 
-// Trim lets go of the values that are not needed, if there are many. It is apart from Add so that the
-// sorting can be done outside a lock.
+// Trim lets go of the values past Limit, once there are many. It is separate from Add so that the sorting can be
+// done outside a lock.
 func (o *Oldest[T]) Trim() {
 	if len(o.kept) > 2*o.Limit {
 		o.sort()

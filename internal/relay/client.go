@@ -23,7 +23,7 @@ type Client struct {
 	// Rules are the holder's.
 	Rules Rules
 
-	grants atomic.Uint64 // those that have been passed on
+	grants atomic.Uint64 // counts the grants that have been handled
 	delay  atomic.Int64
 }
 
@@ -46,10 +46,10 @@ func Dial(ctx context.Context, conn *nats.Conn, subject string, now func() sched
 	return &Client{stream: s, Rules: w.Rules}, nil
 }
 
-// Run passes on the holder's replies until the session ends, and returns why it did. spare gives the
-// number of calls that this worker could start at once, and handle must take a connection for a Grant
+// Run passes on the holder's replies until the session ends, and returns why it ended. freeConnections gives the
+// number of calls that this worker could start at once. For a Grant, handle must take one of those connections
 // before it returns.
-func (c *Client) Run(spare func() int, handle func(*Reply)) error {
+func (c *Client) Run(freeConnections func() int, handle func(*Reply)) error {
 	var writer sync.WaitGroup
 	defer writer.Wait()
 	c.flushSoon()
@@ -57,11 +57,11 @@ func (c *Client) Run(spare func() int, handle func(*Reply)) error {
 		c.write(func(s *Stamp) {
 			// The grants are read first, so a connection that is taken meanwhile is not counted twice.
 			s.Credit = c.grants.Load()
-			s.Credit += uint64(spare())
+			s.Credit += uint64(freeConnections())
 			s.Delay = time.Duration(c.delay.Load())
 		})
 	})
-	var clocks comparison
+	var clocks clockComparison
 	return c.read(func(f *frame[Reply], at schedule.Instant) {
 		shift, delay := clocks.add(f.Stamp, at)
 		if c.delay.Swap(int64(delay)) == 0 && delay > 0 {
@@ -78,15 +78,16 @@ func (c *Client) Run(spare func() int, handle func(*Reply)) error {
 	})
 }
 
-// comparison relates the holder's clock to this worker's.
-type comparison struct {
-	// transit is a frame's arrival less its Sent: the difference of the clocks, plus its time on the way.
-	transit, roundTrip recentLeast
+// clockComparison relates the holder's clock to this worker's.
+type clockComparison struct {
+	// transit is a frame's arrival time minus its Sent, which is the difference between the clocks plus the
+	// frame's time on the way.
+	transit, roundTrip recentMinimum
 }
 
 // add takes the stamp of a frame that arrived at the given time. It returns what to add to a time on
 // the holder's clock, and how long a frame that is not held up takes to arrive.
-func (c *comparison) add(s Stamp, at schedule.Instant) (shift schedule.Instant, delay time.Duration) {
+func (c *clockComparison) add(s Stamp, at schedule.Instant) (shift schedule.Instant, delay time.Duration) {
 	delay = time.Duration(c.roundTrip.add(at-s.Echo, at) / 2)
 	if delay < nearby {
 		delay = 0
@@ -94,13 +95,13 @@ func (c *comparison) add(s Stamp, at schedule.Instant) (shift schedule.Instant, 
 	return c.transit.add(at-s.Sent, at) - schedule.Instant(delay), delay
 }
 
-// recentLeast is the least value of the last five to ten seconds. It forgets because clocks drift.
-type recentLeast struct {
+// recentMinimum is the least value of the last five to ten seconds. It forgets because clocks drift.
+type recentMinimum struct {
 	current, previous schedule.Instant
 	until             schedule.Instant // when current becomes previous
 }
 
-func (r *recentLeast) add(value, now schedule.Instant) schedule.Instant {
+func (r *recentMinimum) add(value, now schedule.Instant) schedule.Instant {
 	if r.until == 0 {
 		r.current = value
 	}

@@ -1,5 +1,7 @@
-// Package relay lets a worker ask a route's holder for the turns of its waiting callers. Only keys, costs
-// and the meaning of answers cross NATS, never a caller's headers or body.
+// Package relay serves routes whose source is HTTP callers that wait for their answers. It lets the worker
+// that accepted a caller ask for the caller's turn from the holder, the worker that has the route's lease.
+// A caller's headers and body never cross NATS: only its method and path, keys and costs, its lookup entry,
+// and the meaning of the API's answer.
 //
 // A session is an ordered stream in each direction, over core NATS. It guarantees that:
 //   - nothing is lost or repeated within a session. After a gap, or two seconds of silence, the session
@@ -53,8 +55,8 @@ type Request struct {
 
 	Subject string
 	Class   schedule.Class
-	// Waited is set in an Ask for a caller that came before this session, and InFlight too if an earlier
-	// holder has given the caller its turn.
+	// In an Ask, Waited is how long a caller that arrived before this session has waited. InFlight says that an
+	// earlier holder has granted the caller's call, which is under way.
 	Waited   time.Duration
 	InFlight bool
 
@@ -83,7 +85,7 @@ type Reply struct {
 	// EntryKey and EntryJSON are the caller's lookup entry, if the route has a lookup.
 	EntryKey, EntryJSON string
 	Start, Latest       schedule.Instant
-	// ActualCosts are the sums to read from the answer.
+	// ActualCosts has the limits' ActualCost templates, which the worker evaluates on the API's answer.
 	ActualCosts []string
 
 	Reason     message.Reason

@@ -13,7 +13,7 @@ import (
 func TestAFrameThatWasHeldUpDoesNotMoveTheClocks(t *testing.T) {
 	t.Parallel()
 	const ms, holderAhead = schedule.Instant(time.Millisecond), schedule.Instant(time.Hour)
-	var c comparison
+	var c clockComparison
 	for i, heldUp := range []schedule.Instant{0, 300, 7, 0, 90, 0} {
 		sent := schedule.Instant(i+1) * 2000 * ms
 		shift, delay := c.add(Stamp{Sent: sent + holderAhead, Echo: sent - 40*ms}, sent+(40+heldUp)*ms)

@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// beat is the longest that a side of a session stays silent, and maxSilence how long the other waits.
-	beat       = 250 * time.Millisecond
-	maxSilence = 2 * time.Second
+	// heartbeatEvery is the longest that a side of a session stays silent. After maxSilence, the other side ends
+	// the session.
+	heartbeatEvery = 250 * time.Millisecond
+	maxSilence     = 2 * time.Second
 	// maxChunk bounds one NATS message.
 	maxChunk = 64 << 10
 )
@@ -67,8 +68,8 @@ func (p *pipe) Read(buf []byte) (int, error) {
 
 // Stamp is what a frame says besides its requests or replies.
 type Stamp struct {
-	// Sent is on the sender's clock. Echo is the Sent of the last frame that the sender received, plus
-	// the time since then.
+	// Sent is on the sender's clock. Echo is the Sent of the last frame that the sender received, plus the time
+	// since that frame arrived, so the other side can work out the round trip.
 	Sent, Echo schedule.Instant
 	// Delay is how long the holder's frames usually take to arrive.
 	Delay time.Duration
@@ -130,10 +131,11 @@ func (s *stream[Out, In]) flushSoon() {
 	}
 }
 
-// write sends frames until the session ends, and then makes read return. complete may add to each stamp.
-func (s *stream[Out, In]) write(complete func(*Stamp)) {
+// write sends frames until the session ends, and then makes read return. fillStamp may set more fields of each
+// stamp.
+func (s *stream[Out, In]) write(fillStamp func(*Stamp)) {
 	defer func() { _ = s.pipe.in.Unsubscribe() }() // It fails only if the connection is closed.
-	encoder, tick := gob.NewEncoder(&s.pipe), time.NewTicker(beat)
+	encoder, tick := gob.NewEncoder(&s.pipe), time.NewTicker(heartbeatEvery)
 	defer tick.Stop()
 	for f := new(frame[Out]); !f.Stamp.Last; {
 		select {
@@ -148,7 +150,7 @@ func (s *stream[Out, In]) write(complete func(*Stamp)) {
 			f.Stamp.Echo = f.Stamp.Sent + s.peerAhead
 		}
 		s.mu.Unlock()
-		complete(&f.Stamp)
+		fillStamp(&f.Stamp)
 		if encoder.Encode(f) != nil {
 			return
 		}

@@ -27,7 +27,7 @@ type apiHealth struct {
 	shaper.Sink
 
 	mu sync.Mutex
-	// failures counts the calls that have failed in a row, and last is the latest of them, less its body.
+	// failures counts the calls that have failed in a row, and last has the status and detail of the latest.
 	failures int
 	last     shaper.Answer
 
@@ -44,6 +44,7 @@ func (h *apiHealth) Open(ctx context.Context, env shaper.Env, done func(...*shap
 	})
 }
 
+// note counts the calls that have failed since the last call that did not.
 func (h *apiHealth) note(calls []*shaper.Call) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -65,7 +66,8 @@ func (h *apiHealth) lastFailure() string {
 	return h.last.Detail
 }
 
-// verdict returns an error once the job should give up. A limit of zero is chosen to suit the trouble.
+// verdict returns an error once the job should give up. limit is how long the API may fail every call. If it is
+// zero, one of the giveUp constants applies.
 func (h *apiHealth) verdict(p Progress, limit time.Duration, now time.Time) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -104,8 +106,8 @@ func (p Progress) inOutage() bool {
 	return p.Route.State == stats.StateOutage || lines.Outage > 0 && lines.Sound+lines.Throttled == 0
 }
 
-// cause says how calls are failing. A failure to connect is no call, so only the worker's report has it,
-// in brackets.
+// cause says how calls are failing. A failure to connect never reaches the sink's done function, so it is taken
+// from the worker's HeldBy, which has it in brackets.
 func (p Progress) cause() string {
 	heldBy := p.Route.HeldBy
 	if open, end := strings.Index(heldBy, "("), strings.LastIndex(heldBy, ")"); p.inOutage() && 0 <= open && open < end {

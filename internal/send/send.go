@@ -46,8 +46,8 @@ type Job struct {
 	OutputPath string
 	Stdout     io.Writer
 
-	// GiveUp is how long the API may fail every call before the job stops. Zero chooses by whether the API
-	// has worked so far.
+	// GiveUp is how long the API may fail every call before the job stops. If it is zero, the job waits for
+	// minutes if the API has worked so far, and for seconds if not.
 	GiveUp time.Duration
 	// ShutdownTimeout is how long the calls in flight may take once the job stops.
 	ShutdownTimeout time.Duration

@@ -30,7 +30,8 @@ type source struct {
 	unackedBytes int
 	ready        []uint64
 	window       int
-	// total is the number of items, or -1 while that is unknown. Earlier runs settled earlier of them.
+	// total is the number of items, or -1 while that is unknown. earlier is how many of them earlier runs have
+	// settled.
 	total, earlier int64
 	// queued counts the items that this run has taken from the input, and settled those that it has settled.
 	queued, settled int64

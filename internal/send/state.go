@@ -26,7 +26,8 @@ func Resumable(outputPath string) bool {
 	return outputPath != "" && (err != nil || info.Mode().IsRegular())
 }
 
-// state is a job's folder, with the private server that runs on it and keeps a second job out.
+// state is a job's folder, and the private server that keeps its data there. The server's lock keeps a second job
+// out.
 type state struct {
 	dir        string
 	outputPath string

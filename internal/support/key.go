@@ -43,7 +43,7 @@ func (d Desk) Key(ctx context.Context, route shaper.Route, key string) (KeyStatu
 		k := a.Key
 		status.Running, status.Waiting, status.WaitingExact, status.InFlight = true, k.Waiting, k.Complete, k.InFlight
 		status.OldestWaitSeconds, status.HeldBy, status.Budgets = k.Oldest.Seconds(), k.HeldBy, append(status.Budgets, k.Budgets...)
-	case err != nil && !errors.Is(err, errSilent):
+	case err != nil && !errors.Is(err, errNoAnswer):
 		return status, err
 	default:
 		if err == nil {
@@ -53,9 +53,10 @@ func (d Desk) Key(ctx context.Context, route shaper.Route, key string) (KeyStatu
 			return status, err
 		}
 	}
-	// A key that one limit knows is not also meant as the key of another limit, which has never seen it.
+	// Limits may have different kinds of key, such as a tenant and a region. If one limit has seen this key, the
+	// key is of that limit's kind, and its untouched budgets of the other kinds would only confuse.
 	if slices.ContainsFunc(status.Budgets, func(b inquiry.Budget) bool { return b.Used && b.KeyTemplate != "" && b.Key == key }) {
-		status.Budgets = dropStrangers(status.Budgets, key)
+		status.Budgets = dropUnusedBudgets(status.Budgets, key)
 	}
 	if status.WaitingExact {
 		return status, nil
@@ -63,8 +64,8 @@ func (d Desk) Key(ctx context.Context, route shaper.Route, key string) (KeyStatu
 	return status, d.countWaiting(ctx, route, &status)
 }
 
-// dropStrangers leaves out the budgets of key under the templates that no limit has seen it for.
-func dropStrangers(budgets []inquiry.Budget, key string) []inquiry.Budget {
+// dropUnusedBudgets leaves out the key's budgets under each key template for which no limit has seen the key.
+func dropUnusedBudgets(budgets []inquiry.Budget, key string) []inquiry.Budget {
 	known := map[string]bool{"": true}
 	for _, b := range budgets {
 		known[b.KeyTemplate] = known[b.KeyTemplate] || b.Used
@@ -74,7 +75,7 @@ func dropStrangers(budgets []inquiry.Budget, key string) []inquiry.Budget {
 
 // countWaiting searches for the messages that the key's line does not have yet, or that are in other lines.
 func (d Desk) countWaiting(ctx context.Context, route shaper.Route, status *KeyStatus) error {
-	s := search{desk: d, route: route, count: true, timeout: countTimeout, Question: inquiry.Question{Selection: selectKey(&status.Key), Limit: 1}}
+	s := search{desk: d, route: route, countAll: true, timeout: countTimeout, Question: inquiry.Question{Selection: selectKey(&status.Key), Limit: 1}}
 	f, err := s.run(ctx)
 	if err != nil {
 		return err
@@ -90,7 +91,7 @@ func (d Desk) countWaiting(ctx context.Context, route shaper.Route, status *KeyS
 	oldest := &f.Messages[0]
 	status.OldestWaitSeconds = max(status.OldestWaitSeconds, time.Since(oldest.Time).Seconds())
 	if status.HeldBy == "" {
-		d.explain(ctx, route, f.Messages)
+		d.addHeldBy(ctx, route, f.Messages)
 		status.HeldBy = oldest.HeldBy
 	}
 	if status.HeldBy == "" && !oldest.Due.IsZero() {

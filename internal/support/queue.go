@@ -49,18 +49,18 @@ func (d Desk) Queue(ctx context.Context, route shaper.Route, key *string, limit 
 	return f.Report, err
 }
 
-// Show returns whole the waiting messages of a route that have an ID.
+// Show returns the waiting messages of a route that have an ID, with their headers and bodies.
 func (d Desk) Show(ctx context.Context, route shaper.Route, id string) (Report, error) {
 	s := search{desk: d, route: route, Question: inquiry.Question{Selection: d.selectID(route, id), Limit: mostPerID, Whole: true}}
 	f, err := s.run(ctx)
 	if err == nil {
-		d.explain(ctx, route, f.Messages)
+		d.addHeldBy(ctx, route, f.Messages)
 	}
 	return f.Report, err
 }
 
-// explain asks the worker what holds back waiting messages. Without an answer, they stay unexplained.
-func (d Desk) explain(ctx context.Context, route shaper.Route, msgs []Message) {
+// addHeldBy asks the worker what holds back waiting messages. Without an answer, they stay unexplained.
+func (d Desk) addHeldBy(ctx context.Context, route shaper.Route, msgs []Message) {
 	heldBy := map[string]string{}
 	for i := range msgs {
 		m := &msgs[i]
@@ -84,8 +84,9 @@ func (d Desk) explain(ctx context.Context, route shaper.Route, msgs []Message) {
 
 const noWorker = "no worker runs the route"
 
-// Wait returns once every message that was published before the call is settled: all of a route's, or those
-// with a key. Meanwhile it tells pending of a message that still waits, or of why that is not known.
+// Wait returns once every message that was published before Wait began is settled: all of a route's messages, or
+// those with a key. After each search that cannot show this, it calls pending with a message that still waits, or
+// with the reason why the search was incomplete.
 func (d Desk) Wait(ctx context.Context, route shaper.Route, key *string, pending func(Report)) error {
 	selection := selectKey(key)
 	_, inStream := route.Source.(sources.JetStream)
@@ -111,7 +112,7 @@ func (d Desk) Wait(ctx context.Context, route shaper.Route, key *string, pending
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case store.IsTransient(err):
-			f.doubt(route, "%v", err)
+			f.markPartial(route, "%v", err)
 		case err != nil:
 			return err
 		}
@@ -134,7 +135,7 @@ func (d Desk) Wait(ctx context.Context, route shaper.Route, key *string, pending
 
 // Find returns the messages of a route that have an ID and are not settled, cancelled ones too.
 func (d Desk) Find(ctx context.Context, route shaper.Route, id string) (Report, error) {
-	s := search{desk: d, route: route, cancelled: true, Question: inquiry.Question{Selection: d.selectID(route, id), Limit: mostPerID}}
+	s := search{desk: d, route: route, includeCancelled: true, Question: inquiry.Question{Selection: d.selectID(route, id), Limit: mostPerID}}
 	f, err := s.run(ctx)
 	return f.Report, err
 }
@@ -142,9 +143,9 @@ func (d Desk) Find(ctx context.Context, route shaper.Route, id string) (Report, 
 // Orderer stores a change of a route's orders, and returns once every worker has it.
 type Orderer func(edit func(*control.Orders)) error
 
-// Cancel has messages that Find returned dropped, in place of their next calls, and returns what has become of
-// each: it is Dropped, or it was too late, and the message is InFlight or Unknown. One that is in flight
-// gets no further call.
+// Cancel orders the worker to drop messages that Find returned, and returns each with its outcome. The outcome is
+// Dropped if the order came in time, and otherwise InFlight or Unknown. A message that is in flight gets no
+// further call.
 func (d Desk) Cancel(ctx context.Context, route shaper.Route, msgs []Message, order Orderer) ([]Message, error) {
 	err := order(func(o *control.Orders) {
 		for _, m := range msgs {
@@ -175,7 +176,7 @@ func (d Desk) Cancel(ctx context.Context, route shaper.Route, msgs []Message, or
 
 // outcomeOfCancel looks at a message once the order is in force. If it still waits then, it will never be sent.
 func (d Desk) outcomeOfCancel(ctx context.Context, route shaper.Route, selection inquiry.Selection) (string, error) {
-	s := search{desk: d, route: route, cancelled: true, Question: inquiry.Question{Selection: selection, Limit: 1}}
+	s := search{desk: d, route: route, includeCancelled: true, Question: inquiry.Question{Selection: selection, Limit: 1}}
 	f, err := s.run(ctx)
 	switch {
 	case err != nil:

@@ -31,19 +31,19 @@ type search struct {
 
 	desk  Desk
 	route shaper.Route
-	// cancelled includes the messages that have been cancelled and are still to be dropped.
-	cancelled bool
-	// count has every match counted, also past the Limit.
-	count bool
+	// includeCancelled also finds the messages that have been cancelled and are still to be dropped.
+	includeCancelled bool
+	// countAll counts every match, also past the Limit.
+	countAll bool
 	// timeout bounds the reading of backlogs. Zero is no bound.
 	timeout time.Duration
 
-	classifier *schedule.Classifier
-	parking    *parking.Store
-	isCancel   map[stored.Identity]bool
-	isBusy     map[stored.Identity]bool
-	oldest     inquiry.Oldest[Message]
-	// seen has the matches, if they are counted or any one will do.
+	classifier     *schedule.Classifier
+	parking        *parking.Store
+	hasCancelOrder map[stored.Identity]bool
+	isBusy         map[stored.Identity]bool
+	oldest         inquiry.Oldest[Message]
+	// seen has every match so far. It is filled only for countAll or Any.
 	seen map[stored.Identity]bool
 	// unread has the parked messages that must be read to know whether they match.
 	unread []stored.Ref
@@ -61,7 +61,8 @@ type findings struct {
 	answer *inquiry.Answer
 }
 
-func (f *findings) doubt(route shaper.Route, format string, args ...any) {
+// markPartial notes why the search may have missed some matches.
+func (f *findings) markPartial(route shaper.Route, format string, args ...any) {
 	f.partial, f.Notes = true, append(f.Notes, fmt.Sprintf("Route %s: %s.", route.Name, fmt.Sprintf(format, args...)))
 }
 
@@ -73,7 +74,7 @@ func (s *search) run(ctx context.Context) (f findings, err error) {
 		return f, err
 	}
 	s.Sync, s.oldest.Limit, s.parking = true, s.Limit, parking.Look(s.desk.Space)
-	s.isCancel, s.isBusy, s.seen = map[stored.Identity]bool{}, map[stored.Identity]bool{}, map[stored.Identity]bool{}
+	s.hasCancelOrder, s.isBusy, s.seen = map[stored.Identity]bool{}, map[stored.Identity]bool{}, map[stored.Identity]bool{}
 	hasJetStream := s.desk.hasJetStream(ctx)
 	if hasJetStream {
 		orders, err := control.Read(ctx, s.desk.Space)
@@ -81,7 +82,7 @@ func (s *search) run(ctx context.Context) (f findings, err error) {
 			return f, err
 		}
 		for _, c := range orders[control.RouteOwner(idOf(s.route))].Cancels {
-			s.isCancel[c.Identity] = true
+			s.hasCancelOrder[c.Identity] = true
 		}
 	}
 	unlisted, err := s.searchWorker(ctx, &f)
@@ -95,25 +96,26 @@ func (s *search) run(ctx context.Context) (f findings, err error) {
 	}
 	f.Messages, f.More = s.oldest.Values()
 	f.More, f.total = f.More || unlisted > 0, len(s.seen)+unlisted
-	f.Messages, err = s.complete(ctx, f.Messages)
+	f.Messages, err = s.readTagged(ctx, f.Messages)
 	return f, err
 }
 
-// searchWorker returns how many more matches the worker has than it listed.
+// searchWorker asks the route's worker for the matches that only it has. It returns how many of them the worker
+// left out of its list.
 func (s *search) searchWorker(ctx context.Context, f *findings) (unlisted int, err error) {
 	q := s.Question
 	// The worker lists cancelled messages too.
-	q.Limit, q.Any = q.Limit+len(s.isCancel), q.Any && len(s.isCancel) == 0
+	q.Limit, q.Any = q.Limit+len(s.hasCancelOrder), q.Any && len(s.hasCancelOrder) == 0
 	f.answer, err = s.desk.ask(ctx, s.route, q)
-	if errors.Is(err, errSilent) {
-		f.doubt(s.route, "%v, so this is only what NATS holds", err)
+	if errors.Is(err, errNoAnswer) {
+		f.markPartial(s.route, "%v, so this is only what NATS holds", err)
 		return 0, nil
 	}
 	if f.answer == nil {
 		return 0, err
 	}
 	if f.answer.Partial && !q.Any || f.answer.Partial && f.answer.Total == 0 {
-		f.doubt(s.route, "its worker was too busy to give a full answer")
+		f.markPartial(s.route, "its worker was too busy to give a full answer")
 	}
 	for _, id := range f.answer.Busy {
 		s.isBusy[id] = true
@@ -133,6 +135,7 @@ func (s *search) searchWorker(ctx context.Context, f *findings) (unlisted int, e
 	return f.answer.Total - len(f.answer.Messages), nil
 }
 
+// searchNATS looks through the source's stream, and then through the parked records.
 func (s *search) searchNATS(parent context.Context, f *findings) error {
 	timeout := s.timeout
 	if deadline, ok := parent.Deadline(); ok {
@@ -159,7 +162,7 @@ func (s *search) searchNATS(parent context.Context, f *findings) error {
 	case errors.Is(err, errEnough):
 		return nil
 	case err != nil && ctx.Err() != nil && parent.Err() == nil:
-		f.doubt(s.route, "its backlog is long, and only a part of it was searched")
+		f.markPartial(s.route, "its backlog is long, and only a part of it was searched")
 		return nil
 	}
 	return err
@@ -172,11 +175,12 @@ func (d Desk) loadState(ctx context.Context, owner string) (*checkpoint.State, e
 	return state, err
 }
 
+// satisfied reports whether the search needs only one match, and has it.
 func (s *search) satisfied() bool { return s.Any && len(s.seen) > 0 }
 
 // wants reports false if a message, and every later one, is of no interest.
 func (s *search) wants(id stored.Identity) bool {
-	return !s.satisfied() && (s.UpTo == 0 || id.Published <= s.UpTo) && (s.count || s.oldest.Wants(id))
+	return !s.satisfied() && (s.UpTo == 0 || id.Published <= s.UpTo) && (s.countAll || s.oldest.Wants(id))
 }
 
 func (s *search) searchSource(ctx context.Context, mark []byte) error {
@@ -209,9 +213,13 @@ func (s *search) searchRecord(ctx context.Context, rec stored.Record, state *che
 		inLine := s.Key == nil || tag.Key == table.ShortKey(string(*s.Key))
 		switch {
 		case waiting&(1<<i) == 0 || !s.wants(id):
+			// The message is settled, or too new.
 		case s.Identity != nil && id != *s.Identity && !(tag.Replay && len(s.ID) > 0):
+			// Another message is wanted. Only a replay could have the wanted ID under another Identity.
 		case !inLine && s.classifier.OnlyLineKeys():
+			// The key differs, and no limit has another key that could match.
 		case inLine && (len(s.ID) == 0 || s.Identity != nil && id == *s.Identity):
+			// The tag alone shows that the message matches.
 			s.add(Message{Message: history.Message{Identity: id}, parked: ref})
 		default:
 			s.unread = append(s.unread, ref)
@@ -256,10 +264,10 @@ func (s *search) consider(m *message.Message, where string, ref stored.Ref) {
 }
 
 func (s *search) add(m Message) {
-	if s.isCancel[m.Identity] && !s.cancelled && !s.isBusy[m.Identity] {
+	if s.hasCancelOrder[m.Identity] && !s.includeCancelled && !s.isBusy[m.Identity] {
 		return
 	}
-	if s.count || s.Any {
+	if s.countAll || s.Any {
 		s.seen[m.Identity] = true
 	}
 	if s.oldest.Wants(m.Identity) {
@@ -268,7 +276,7 @@ func (s *search) add(m Message) {
 	}
 }
 
-// describe takes a message that has its Key.
+// describe returns what a Report says of a waiting message. m must have its Key.
 func (s *search) describe(m *message.Message, where string, due int64) Message {
 	m.Origin = message.OriginOf(s.desk.Space.Namespace, idOf(s.route))
 	found := Message{Route: s.route.Name, Where: where, Message: history.Message{
@@ -278,7 +286,7 @@ func (s *search) describe(m *message.Message, where string, due int64) Message {
 	switch {
 	case s.isBusy[found.Identity]:
 		found.Outcome = InFlight
-	case s.isCancel[found.Identity]:
+	case s.hasCancelOrder[found.Identity]:
 		found.Outcome, found.Reason = history.Dropped, string(message.ReasonPurged)
 	case due > time.Now().UnixNano():
 		found.Due = time.Unix(0, due)
@@ -289,8 +297,8 @@ func (s *search) describe(m *message.Message, where string, due int64) Message {
 	return found
 }
 
-// complete reads the messages that are known only by their tags, and leaves out those that have gone since.
-func (s *search) complete(ctx context.Context, found []Message) ([]Message, error) {
+// readTagged reads the messages that are known only by their tags, and leaves out those that have gone since.
+func (s *search) readTagged(ctx context.Context, found []Message) ([]Message, error) {
 	all := []Message{}
 	for chunk := range slices.Chunk(found, readAtOnce) {
 		refs := make([]stored.Ref, len(chunk))

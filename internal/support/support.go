@@ -33,8 +33,8 @@ import (
 	"github.com/shaper/shaper/shaper"
 )
 
-// Desk answers for the routes of one file. If a context has a deadline, a search of a long backlog ends
-// early, with a note.
+// Desk answers questions about the routes of one configuration file. If a context has a deadline, a search of a
+// long backlog ends early, with a note.
 type Desk struct {
 	Space  store.Space
 	Routes []shaper.Route
@@ -47,7 +47,7 @@ type Desk struct {
 const (
 	Waiting  = "waiting"
 	InFlight = "in_flight"
-	// Unknown is for a message that history has calls of, and no outcome.
+	// Unknown is for a message of which the history has calls but no outcome.
 	Unknown = "unknown"
 )
 
@@ -86,7 +86,7 @@ type Message struct {
 	parked stored.Ref
 }
 
-// Route returns the route of a name, or else of an ID.
+// Route returns the route that has this name or, if none has, this ID.
 func (d Desk) Route(name string) (found shaper.Route, ok bool) {
 	for _, route := range d.Routes {
 		if route.Name == name {
@@ -107,7 +107,7 @@ func (d Desk) progress(more int) {
 	}
 }
 
-// Classifier returns what gives a route's messages the keys that its worker gives them.
+// Classifier returns a classifier that gives a route's messages the same keys as the route's worker does.
 func Classifier(route shaper.Route) (*schedule.Classifier, error) {
 	var limits []budget.Limit
 	for _, limit := range route.Limits {
@@ -125,13 +125,14 @@ func (d Desk) hasJetStream(ctx context.Context) bool {
 	return !store.IsNoJetStream(err)
 }
 
-var errSilent = errors.New("its worker does not answer: it may be starting, or of an earlier release")
+var errNoAnswer = errors.New("its worker does not answer: it may be starting, or of an earlier release")
 
 const (
-	// quickAnswer is how long a worker has before the leases are read, to see whether there is one.
-	quickAnswer = 250 * time.Millisecond
-	// slowAnswer outlasts the time that a worker gives to a question.
-	slowAnswer = 4 * time.Second
+	// firstAskTimeout is how long to wait for an answer before reading the leases, to see whether any worker runs
+	// the route.
+	firstAskTimeout = 250 * time.Millisecond
+	// secondAskTimeout outlasts the time that a worker gives to a question.
+	secondAskTimeout = 4 * time.Second
 )
 
 // ask puts a question to a route's worker. The answer is nil if no worker runs the route.
@@ -147,8 +148,8 @@ func (d Desk) ask(ctx context.Context, route shaper.Route, q inquiry.Question) (
 	if err := nc.PublishMsg(request); err != nil {
 		return nil, err
 	}
-	a, err := awaitAnswer(ctx, answers, quickAnswer)
-	if !errors.Is(err, errSilent) {
+	a, err := awaitAnswer(ctx, answers, firstAskTimeout)
+	if !errors.Is(err, errNoAnswer) {
 		return a, err
 	}
 	leases, err := lease.Read(ctx, d.Space)
@@ -159,7 +160,7 @@ func (d Desk) ask(ctx context.Context, route shaper.Route, q inquiry.Question) (
 	if err := nc.PublishMsg(request); err != nil {
 		return nil, err
 	}
-	return awaitAnswer(ctx, answers, slowAnswer)
+	return awaitAnswer(ctx, answers, secondAskTimeout)
 }
 
 func awaitAnswer(ctx context.Context, answers *nats.Subscription, timeout time.Duration) (*inquiry.Answer, error) {
@@ -171,7 +172,7 @@ func awaitAnswer(ctx context.Context, answers *nats.Subscription, timeout time.D
 		case errors.Is(err, nats.ErrNoResponders):
 			return nil, nil
 		case errors.Is(err, context.DeadlineExceeded):
-			return nil, errSilent
+			return nil, errNoAnswer
 		case err != nil:
 			return nil, err
 		case m.Header.Get(inquiry.Header) != "":

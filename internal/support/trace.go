@@ -96,26 +96,26 @@ func (d Desk) searchRoutes(ctx context.Context, id string, known []Message) (Rep
 		routes = slices.DeleteFunc(slices.Clone(d.Routes), func(route shaper.Route) bool { return len(known) > 0 && !mayTake(route, known) })
 	}
 	found, errs := make([]findings, len(routes)), make([]error, len(routes))
-	turns := make(chan struct{}, searchesAtOnce)
+	semaphore := make(chan struct{}, searchesAtOnce)
 	var group sync.WaitGroup
 	for i, route := range routes {
-		s := search{desk: d, route: route, cancelled: true, Question: inquiry.Question{Selection: d.selectID(route, id), Limit: mostPerID}}
+		s := search{desk: d, route: route, includeCancelled: true, Question: inquiry.Question{Selection: d.selectID(route, id), Limit: mostPerID}}
 		unsettled := slices.ContainsFunc(known, func(m Message) bool { return m.RouteID == idOf(route) && m.Outcome == Unknown })
 		if len(known) > 0 && !unsettled {
 			s.timeout = shortSearch
 		}
-		turns <- struct{}{}
+		semaphore <- struct{}{}
 		group.Go(func() {
-			defer func() { <-turns }()
+			defer func() { <-semaphore }()
 			found[i], errs[i] = s.run(ctx)
-			d.explain(ctx, route, found[i].Messages)
+			d.addHeldBy(ctx, route, found[i].Messages)
 		})
 	}
 	group.Wait()
 	var all Report
 	for i, f := range found {
 		if errs[i] != nil {
-			f.doubt(routes[i], "what waits could not be searched: %v", errs[i])
+			f.markPartial(routes[i], "what waits could not be searched: %v", errs[i])
 		}
 		all.Messages, all.Notes, all.More = append(all.Messages, f.Messages...), append(all.Notes, f.Notes...), all.More || f.More
 	}

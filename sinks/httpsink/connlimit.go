@@ -25,8 +25,9 @@ type connLimit struct {
 	max  int
 	open int // connections and dials
 
-	// byIdleness holds each *conn that has had a call. Those before busyFrom have none now, and the
-	// longest idle is first. Moving an element allocates nothing, as adding one would.
+	// byIdleness holds each *conn that has had a call. The connections before busyFrom are idle, longest idle
+	// first. A connection stays in the list while it is busy, because moving an element allocates nothing and
+	// adding one does.
 	byIdleness list.List
 	busyFrom   *list.Element
 

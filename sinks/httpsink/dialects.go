@@ -30,7 +30,8 @@ type waitDialect struct {
 	unit   time.Duration
 	// text in the body, or as the json field, stands for one unit.
 	text string
-	// These json fields give the points that a call needs, those there are, and how fast they return.
+	// These JSON fields give the points that a call needs, the points that are available, and how fast points
+	// return.
 	needed, available, perSecond string
 
 	fallback bool
@@ -80,7 +81,7 @@ type quotaDialect struct {
 const (
 	// quotaMark is in the name of every header in quotaDialects.
 	quotaMark = "imit"
-	// globalHeader says that a limit covers all of the caller's calls (Discord).
+	// globalHeader says that a limit covers all of the account's calls (Discord).
 	globalHeader = "X-Ratelimit-Global"
 	// tooLargeEver starts the message of a 429 to a request that is larger than the whole limit, so
 	// that no wait can help (OpenAI).

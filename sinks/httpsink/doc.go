@@ -14,7 +14,7 @@
 // Start at sender.go, which takes a call through five parts that do not know each other:
 //
 //	request.go, headers.go, body.go    build the request from the messages
-//	tenant.go, sign.go                 have what its lookup entry gives, and sign it
+//	tenant.go, sign.go                 add the host and credentials of its lookup entry, and sign it
 //	oauth2.go, grant.go                keep the token that goes with it
 //	pool.go, connlimit.go, dial.go     find it a connection; dial.go opens every socket
 //	reply.go, judge.go                 read the reply and say what it means, with rule.go and hints.go

@@ -49,8 +49,8 @@ func (s *sender) onlyHost() (h host, ok bool) {
 	return s.fixedHost, s.url.FixedHost() && (s.tokens == nil || !s.tokens.perTenant)
 }
 
-// Spare implements shaper.Forwarder.
-func (s *sender) Spare() int {
+// FreeConnections implements shaper.Forwarder.
+func (s *sender) FreeConnections() int {
 	h, ok := s.onlyHost()
 	if !ok {
 		return 0
@@ -126,7 +126,7 @@ type forwarding struct {
 	token  token
 	conn   *conn
 
-	// silence runs while the API is waited for, and cancels the call.
+	// silence is the timer that cancels the call if the API sends nothing for the sink's timeout.
 	silence  *time.Timer
 	timedOut atomic.Bool
 	control  *http.ResponseController
@@ -138,7 +138,8 @@ type forwarding struct {
 	body          io.ReadCloser
 	// unread is how much of the body is still to come, or -1 if that is unknown.
 	unread int64
-	// flushes says that ReverseProxy would hold back what it has written, and started that it has written some.
+	// flushes says that Read must flush the answer, since ReverseProxy would hold back what it has written.
+	// started says that some of the answer has been written.
 	flushes, started bool
 	finished         bool
 	refusal          *shaper.Refusal
@@ -370,7 +371,7 @@ func (f *forwarding) conclude() shaper.Answer {
 	if codings := r.header["Content-Encoding"]; len(codings) > 0 && len(r.body) > 0 {
 		_ = r.decompress(strings.Split(strings.ToLower(strings.Join(codings, ",")), ","), maxJudged) // The status is enough to go on.
 	}
-	answer := f.settle(f.conn, f.tenant, f.token, &r, []*shaper.Message{&f.caller.Message})
+	answer := f.judgeAndRelease(f.conn, f.tenant, f.token, &r, []*shaper.Message{&f.caller.Message})
 	// The API announced its quota with the headers, and a stream may have run long since then.
 	answer.Quota.Reset -= time.Since(f.answeredAt).Truncate(100 * time.Millisecond)
 	if answer.Quota.Reset <= 0 {

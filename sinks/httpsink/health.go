@@ -34,7 +34,7 @@ const (
 	misdirected                    // a 421: this connection leads to the wrong server
 )
 
-// streak is a run of like events.
+// streak counts events of one kind in a row.
 type streak struct {
 	count       int
 	first, last time.Time
@@ -51,7 +51,7 @@ func (s *streak) add(now time.Time) {
 func (s streak) duration() time.Duration { return s.last.Sub(s.first) }
 
 // health is what a host's recent calls say about its connections. A server that has been replaced
-// can keep its connections open and fail every call, while its name leads to a sound one.
+// can keep its connections open and fail every call, while its name leads to a healthy server.
 type health struct {
 	failing streak // failures with no other answer between them
 	unread  streak // unread calls in quick succession, with no answer between them

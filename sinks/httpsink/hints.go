@@ -73,7 +73,7 @@ func (d waitDialect) read(r *reply, body gjson.Result) (wait time.Duration, pres
 	return wait, present
 }
 
-// isGlobal reports whether a throttling answer says that it covers all of the caller's calls.
+// isGlobal reports whether a throttling answer says that it covers all of the account's calls.
 func isGlobal(r *reply) bool {
 	return strings.EqualFold(r.header.Get(globalHeader), "true") ||
 		strings.EqualFold(r.header.Get("X-Ratelimit-Scope"), "global") || r.json().Get("global").Type == gjson.True

@@ -45,8 +45,8 @@ type pool struct {
 	dialledAt time.Time
 	failure   error // of the last dial that failed
 	failedAt  time.Time
-	// unserved says that a connection was asked for and no call has taken one since, and misses
-	// counts the fresh connections in a row that expired in that state.
+	// unserved says that a connection was asked for, and no call has taken a connection since. misses counts the
+	// fresh connections in a row that expired while unserved was set.
 	unserved bool
 	misses   int
 	// closedAt is when the server last closed a connection along with its answer.

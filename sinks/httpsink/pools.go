@@ -52,7 +52,8 @@ func (ps *pools) claim(h host) *conn {
 	return c
 }
 
-// release ends a call's use of c. For a call that was not read, it returns the host's run of those.
+// release ends a call's use of c. If the server did not read the call, it returns the host's streak of unread
+// calls.
 func (ps *pools) release(c *conn, u usage) streak {
 	now := time.Now()
 	ps.limit.mu.Lock()

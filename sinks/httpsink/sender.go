@@ -18,8 +18,8 @@ func unusable(err error) shaper.Answer {
 	return shaper.Answer{Outcome: shaper.Unusable, Detail: err.Error()}
 }
 
-// sender is an open Sink. It hands each call, with the connection that was reserved for it, to a
-// caller, and starts another caller whenever all are busy.
+// sender is an open Sink. It hands each call, with the connection that was reserved for it, to an executor, and
+// starts another executor whenever all are busy.
 type sender struct {
 	*requestBuilder
 
@@ -37,14 +37,14 @@ type sender struct {
 	done        func(...*shaper.Call)
 	log         *zap.Logger
 	warnPartial rate.Sometimes
-	callers     sync.WaitGroup
+	executors   sync.WaitGroup
 
-	// Whichever caller wakes first takes the oldest job, so that calls start in order.
-	mu          sync.Mutex
-	jobAdded    sync.Cond
-	jobs        []job
-	idleCallers int // callers with no job, and none waiting for them in jobs
-	closed      bool
+	// Whichever executor wakes first takes the oldest job, so that calls start in order.
+	mu            sync.Mutex
+	jobAdded      sync.Cond
+	jobs          []job
+	idleExecutors int // executors with no job, and none waiting for them in jobs
+	closed        bool
 }
 
 type job struct {
@@ -106,10 +106,10 @@ func (s *sender) Send(calls []*shaper.Call) {
 func (s *sender) put(j job) {
 	s.mu.Lock()
 	s.jobs = append(s.jobs, j)
-	if s.idleCallers > 0 {
-		s.idleCallers--
+	if s.idleExecutors > 0 {
+		s.idleExecutors--
 	} else {
-		s.callers.Go(s.runCaller)
+		s.executors.Go(s.runExecutor)
 	}
 	s.mu.Unlock()
 	s.jobAdded.Signal()
@@ -129,13 +129,13 @@ func (s *sender) take() (j job, ok bool) {
 	return j, true
 }
 
-func (s *sender) runCaller() {
-	c := &caller{sender: s}
+func (s *sender) runExecutor() {
+	c := &executor{sender: s}
 	defer c.dropContext()
 	for j, ok := s.take(); ok; j, ok = s.take() {
 		j.call.Answer = c.call(j)
 		s.mu.Lock()
-		s.idleCallers++
+		s.idleExecutors++
 		s.mu.Unlock()
 		s.done(j.call)
 	}
@@ -147,7 +147,7 @@ func (s *sender) Close() error {
 	s.closed = true
 	s.mu.Unlock()
 	s.jobAdded.Broadcast()
-	s.callers.Wait()
+	s.executors.Wait()
 	s.pools.close()
 	return nil
 }

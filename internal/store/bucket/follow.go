@@ -32,7 +32,8 @@ type Follower struct {
 	// the table's Problem.
 	Apply func(update func() []lookup.Change)
 
-	// epoch is that of the bucket whose messages the table has, up to and including the sequence last.
+	// The table has the bucket's messages of this epoch, up to and including the sequence last, which was stored
+	// at lastTime.
 	epoch    epoch
 	last     uint64
 	lastTime time.Time
@@ -59,7 +60,7 @@ func (f *Follower) epochOf(info *jetstream.StreamInfo) epoch {
 func (f *Follower) Run(ctx context.Context) {
 	var confirmedAt atomic.Pointer[time.Time]
 	confirmedAt.Store(new(time.Now()))
-	// A timer of its own withdraws the values also while a poll hangs.
+	// A separate timer sets the Problem, so that stale values go out of use even while a poll hangs.
 	stale := time.AfterFunc(staleAfter, func() {
 		f.Apply(func() []lookup.Change {
 			if time.Since(*confirmedAt.Load()) >= staleAfter {
@@ -100,6 +101,7 @@ func (f *Follower) Poll(ctx context.Context) error {
 	return nil
 }
 
+// confirm records that the table is up to date: it clears the table's Problem, unless the bucket does not exist.
 func (f *Follower) confirm(exists bool) {
 	var problem error
 	if !exists {
@@ -111,7 +113,8 @@ func (f *Follower) confirm(exists bool) {
 	})
 }
 
-// refresh reads what is new, or the whole bucket if the table cannot be shown to be a part of its history.
+// refresh reads what is new in the bucket. It reads the whole bucket if that may have been replaced, rolled back
+// or purged since the last read.
 func (f *Follower) refresh(ctx context.Context) (exists bool, err error) {
 	info, err := f.info(ctx)
 	if err != nil {
@@ -156,7 +159,7 @@ func (f *Follower) readAll(ctx context.Context, info *jetstream.StreamInfo) erro
 	if err := f.read(ctx, 1, info.State.LastSeq, add); err != nil {
 		return err
 	}
-	// A key that was written meanwhile has left the part that was read.
+	// A key that was written during the read may have been missed, since its value now has a later sequence.
 	after, err := f.info(ctx)
 	if err != nil {
 		return err

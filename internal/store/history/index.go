@@ -23,34 +23,35 @@ func textTerm(field int, text string) term {
 	return term(xxhash.Sum64String(text) + uint64(field)*golden)
 }
 
-// name is an ID that shaper made, as numbers. See message.Message.Instance.
-type name struct {
-	// place is the message's sequence, mixed with its route's origin.
-	place     uint64
+// instanceID is the ID that shaper made for a message, as two numbers. See message.Message.Instance.
+type instanceID struct {
+	// mixed is the message's sequence, XORed with its route's origin.
+	mixed     uint64
 	published int64
 }
 
-func parseName(id string) (n name, ok bool) {
+func parseInstanceID(id string) (n instanceID, ok bool) {
 	raw, err := hex.DecodeString(id)
 	if err != nil || len(raw) != 16 {
 		return n, false
 	}
-	return name{binary.BigEndian.Uint64(raw), int64(binary.BigEndian.Uint64(raw[8:]))}, true
+	return instanceID{binary.BigEndian.Uint64(raw), int64(binary.BigEndian.Uint64(raw[8:]))}, true
 }
 
-// ParseID returns the Identity that an ID of shaper's own has if it belongs to a route of this origin.
+// ParseID decodes an ID that shaper made. The Identity is right only if the ID belongs to a route of this origin.
 func ParseID(id string, origin message.Origin) (stored.Identity, bool) {
-	n, ok := parseName(id)
-	return stored.Identity{Sequence: n.place ^ binary.BigEndian.Uint64(origin[:]), Published: n.published}, ok
+	n, ok := parseInstanceID(id)
+	return stored.Identity{Sequence: n.mixed ^ binary.BigEndian.Uint64(origin[:]), Published: n.published}, ok
 }
 
-// term is the same for up to 16 neighbours that were published within a second, to keep indexes small.
-func (n name) term() term {
-	high, low := bits.Mul64(n.place>>4+uint64(n.published>>30)*golden, golden)
+// term returns the ID's term. Up to 16 messages with neighbouring sequences that were published within a second
+// share a term, which keeps indexes small.
+func (n instanceID) term() term {
+	high, low := bits.Mul64(n.mixed>>4+uint64(n.published>>30)*golden, golden)
 	return term(high ^ low)
 }
 
-// With these, about 1 in 300 of the segments that lack a term is read in vain.
+// With a Bloom filter of this shape, about 1 in 300 of the segments that lack a term is read in vain.
 const (
 	bitsPerTerm   = 12
 	probesPerTerm = 7

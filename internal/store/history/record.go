@@ -30,7 +30,7 @@ const (
 	detail
 	outcome // empty unless the event settles the message
 	reason
-	fields
+	fieldCount
 )
 
 const (
@@ -42,12 +42,12 @@ const (
 // event is a call, an outcome, or both. Each field is in the one array that suits its kind.
 type event struct {
 	number [origin + 1]int64
-	text   [fields]string
+	text   [fieldCount]string
 }
 
-// record is packed events. After the version, each event is a mask of the fields in which it differs from
-// the event before, and then those fields: a number as its difference, and a text as the length that it
-// shares with the start of the text before, and the rest.
+// record is packed events. After the version, each event is a mask of the fields in which it differs from the
+// event before, and then those fields. A number is stored as its difference from the number before. A text is
+// stored as the length of the prefix that it shares with the text before, and then the rest.
 type record struct {
 	data []byte
 	// terms is what the segment's index must have for these events.
@@ -73,7 +73,7 @@ func (r *record) add(e, previous *event) {
 			mask |= 1 << f
 		}
 	}
-	for f := key; f < fields; f++ {
+	for f := key; f < fieldCount; f++ {
 		if e.text[f] != previous.text[f] {
 			mask |= 1 << f
 		}
@@ -113,7 +113,7 @@ func readRecord(data []byte, visit func(*event)) error {
 			switch {
 			case numberFields&(1<<f) != 0:
 				e.number[f] += int64(n>>1) ^ -int64(n&1) // The lowest bit is the sign.
-			case f >= fields || n > uint64(len(e.text[f])):
+			case f >= fieldCount || n > uint64(len(e.text[f])):
 				return store.ErrDamaged
 			default:
 				e.text[f] = e.text[f][:n] + string(r.Bytes())
@@ -126,12 +126,12 @@ func readRecord(data []byte, visit func(*event)) error {
 	return r.Err()
 }
 
-// name returns the two halves of the ID that shaper made for the event's message.
-func (e *event) name() name {
-	return name{uint64(e.number[origin] ^ e.number[sequence]), e.number[published]}
+// instance returns the ID that shaper made for the event's message.
+func (e *event) instance() instanceID {
+	return instanceID{uint64(e.number[origin] ^ e.number[sequence]), e.number[published]}
 }
 
-func (e *event) ownTerm() term { return e.name().term() }
+func (e *event) ownTerm() term { return e.instance().term() }
 
 // message returns the event's message, with no calls and no outcome.
 func (e *event) message() Message {

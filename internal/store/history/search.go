@@ -48,15 +48,16 @@ type search struct {
 	Filter
 
 	stream store.Stream
-	// named is ID as a name, if isName.
-	named  name
-	isName bool
+	// instance is the filter's ID, decoded. It is valid if isInstance, which says that the ID has the form of
+	// shaper's own.
+	instance   instanceID
+	isInstance bool
 	// segments has the newest first.
-	segments []indexed
-	found    map[name]*match
+	segments []indexedSegment
+	found    map[instanceID]*match
 }
 
-type indexed struct {
+type indexedSegment struct {
 	index
 
 	id string
@@ -66,15 +67,15 @@ type indexed struct {
 type match struct {
 	Message
 
-	name name
-	last int64
+	instance instanceID
+	last     int64
 }
 
 // Search returns the newest messages that a filter matches, each with all that is on record of it.
 // It creates nothing.
 func Search(ctx context.Context, space store.Space, filter Filter) (Result, error) {
-	s := &search{Filter: filter, stream: streamOf(space), found: map[name]*match{}}
-	s.named, s.isName = parseName(s.ID)
+	s := &search{Filter: filter, stream: streamOf(space), found: map[instanceID]*match{}}
+	s.instance, s.isInstance = parseInstanceID(s.ID)
 	s.ID, s.Limit = table.ShortKey(s.ID), min(cmp.Or(s.Limit, MostMessages), MostMessages)
 	if s.Key != nil {
 		s.Key = new(table.ShortKey(*s.Key))
@@ -104,7 +105,7 @@ func (s *search) run(ctx context.Context) (result Result, err error) {
 	}
 	result.More = len(s.found) > s.Limit
 	matches := s.keepNewest(s.Limit)
-	if err := s.complete(ctx, matches); err != nil {
+	if err := s.addEvents(ctx, matches); err != nil {
 		return result, err
 	}
 	for _, m := range matches {
@@ -148,9 +149,9 @@ func (s *search) readIndexes(ctx context.Context, records store.Census) error {
 		if !ok {
 			x = noIndex
 		}
-		s.segments = append(s.segments, indexed{x, id})
+		s.segments = append(s.segments, indexedSegment{x, id})
 	}
-	slices.SortFunc(s.segments, func(a, b indexed) int { return cmp.Compare(b.last, a.last) })
+	slices.SortFunc(s.segments, func(a, b indexedSegment) int { return cmp.Compare(b.last, a.last) })
 	return err
 }
 
@@ -181,10 +182,10 @@ func (s *search) find(ctx context.Context) error {
 			if e.number[ended] < since || !s.matches(e) {
 				return
 			}
-			m := s.found[e.name()]
+			m := s.found[e.instance()]
 			if m == nil {
-				m = &match{Message: e.message(), name: e.name()}
-				s.found[m.name] = m
+				m = &match{Message: e.message(), instance: e.instance()}
+				s.found[m.instance] = m
 			}
 			m.last = max(m.last, e.number[ended])
 		})
@@ -202,7 +203,7 @@ func (s *search) matches(e *event) bool {
 	return (s.RouteID == "" || e.text[routeID] == s.RouteID) &&
 		(s.Key == nil || e.text[key] == *s.Key) &&
 		(s.Outcome == "" || e.text[outcome] == s.Outcome || e.text[reason] == s.Outcome) &&
-		(s.ID == "" || e.text[messageID] == s.ID || e.text[keptID] == s.ID || s.isName && e.name() == s.named)
+		(s.ID == "" || e.text[messageID] == s.ID || e.text[keptID] == s.ID || s.isInstance && e.instance() == s.instance)
 }
 
 // mayMatch reports false only if no event of a segment matches.
@@ -211,7 +212,7 @@ func (s *search) mayMatch(x *index) bool {
 	return has(routeID, s.RouteID) &&
 		(s.Key == nil || has(key, *s.Key)) &&
 		(has(outcome, s.Outcome) || has(reason, s.Outcome)) &&
-		(has(messageID, s.ID) || s.isName && (has(keptID, s.ID) || x.mayHave(s.named.term())))
+		(has(messageID, s.ID) || s.isInstance && (has(keptID, s.ID) || x.mayHave(s.instance.term())))
 }
 
 // keepNewest leaves only the newest n in found, and returns them, oldest first.
@@ -221,7 +222,7 @@ func (s *search) keepNewest(n int) []*match {
 	})
 	older := max(len(all)-n, 0)
 	for _, m := range all[:older] {
-		delete(s.found, m.name)
+		delete(s.found, m.instance)
 	}
 	return all[older:]
 }
@@ -229,17 +230,17 @@ func (s *search) keepNewest(n int) []*match {
 // clockSlack allows for a publish time that is on another server's clock than the events.
 const clockSlack = time.Minute
 
-// complete gives the matches their calls and outcomes. A message's events may lie in several segments,
+// addEvents gives the matches their calls and outcomes. A message's events may lie in several segments,
 // and the filter need not match them all.
-func (s *search) complete(ctx context.Context, matches []*match) error {
+func (s *search) addEvents(ctx context.Context, matches []*match) error {
 	for _, segment := range s.segments {
 		if !slices.ContainsFunc(matches, func(m *match) bool {
-			return segment.first <= m.last && segment.last >= m.Time.Add(-clockSlack).UnixMilli() && segment.mayHave(m.name.term())
+			return segment.first <= m.last && segment.last >= m.Time.Add(-clockSlack).UnixMilli() && segment.mayHave(m.instance.term())
 		}) {
 			continue
 		}
 		err := s.eachEvent(ctx, segment.id, func(e *event) {
-			if m := s.found[e.name()]; m != nil {
+			if m := s.found[e.instance()]; m != nil {
 				e.applyTo(&m.Message)
 			}
 		})

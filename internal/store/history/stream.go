@@ -25,7 +25,8 @@ type Limits struct {
 const (
 	defaultMaxAge   = 72 * time.Hour
 	defaultMaxBytes = 256 << 20
-	// History takes at most one part in so many of the free storage.
+	// The free storage is divided by these numbers to bound the history: by defaultShare unless the user has
+	// chosen MaxBytes.
 	defaultShare, chosenShare = 16, 2
 	// writeUpTo is the percentage of the storage at which history stops. Parking goes on to 90.
 	writeUpTo = 80
@@ -53,13 +54,13 @@ func streamOf(space store.Space) store.Stream {
 
 // freeRoom returns how many bytes, up to most, may be stored before the storage is too full for history.
 func freeRoom(ctx context.Context, stream store.Stream, most int64) int64 {
-	// A Gauge needs a stream that exists.
+	// A Gauge needs a stream that exists, and the history's may not exist yet.
 	parked := stream.ParkedStream()
 	return store.Gauge{Stream: parked, Percent: writeUpTo, AskCluster: true}.Free(ctx, 1, most-1)
 }
 
-// fit creates or updates the stream, and returns it with the limits that it got.
-func fit(ctx context.Context, space store.Space, limits Limits) (store.Stream, error) {
+// ensureStream creates or updates the stream, and returns it with the limits that it got.
+func ensureStream(ctx context.Context, space store.Space, limits Limits) (store.Stream, error) {
 	stream := streamOf(space)
 	var have *jetstream.StreamInfo
 	switch handle, err := space.JS.Stream(ctx, stream.Config.Name); {
@@ -83,7 +84,7 @@ func fit(ctx context.Context, space store.Space, limits Limits) (store.Stream, e
 	if have != nil {
 		return stream, resize(ctx, &stream, have.Config, asked)
 	}
-	if err := checkSpareStream(ctx, space, stream.Replicas); err != nil {
+	if err := checkStreamQuota(ctx, space, stream.Replicas); err != nil {
 		return stream, err
 	}
 	for stream.Config.MaxBytes >= leastBytes {
@@ -115,9 +116,9 @@ func resize(ctx context.Context, stream *store.Stream, have jetstream.StreamConf
 	return nil
 }
 
-// checkSpareStream keeps history from taking the account's last stream, which a very large dead letter
+// checkStreamQuota keeps history from taking the account's last stream, which a very large dead letter
 // or a new route may need.
-func checkSpareStream(ctx context.Context, space store.Space, replicas int) error {
+func checkStreamQuota(ctx context.Context, space store.Space, replicas int) error {
 	account, err := space.JS.AccountInfo(ctx)
 	if err != nil {
 		return err

@@ -28,8 +28,8 @@ const (
 	checkEvery = 10 * time.Second
 	// deniedRetry is longer, since the server logs each refusal.
 	deniedRetry = 5 * time.Minute
-	// lastWrite bounds what a stop waits for.
-	lastWrite = time.Second
+	// stopTimeout is how long a stop waits for the last writes.
+	stopTimeout = time.Second
 )
 
 // Writer stores what its Recorder is given.
@@ -37,32 +37,32 @@ type Writer struct {
 	space store.Space
 	log   *zap.Logger
 
-	// guard guards the Recorder, and limits.
-	guard    sync.Locker
+	// mu guards the Recorder, and limits.
+	mu       sync.Locker
 	recorder Recorder
 	limits   Limits
 
 	// The rest belongs to the goroutine in Run.
 	stream store.Stream
-	// fitted is the limits that the stream was last given. It is nil until the stream is known to exist.
-	fitted  *Limits
+	// applied is the limits that the stream was last given. It is nil until the stream is known to exist.
+	applied *Limits
 	segment *segment
 	// problem is why nothing is being stored. The next check is not before checkAt.
 	problem error
 	checkAt time.Time
-	// gap is the stretch that is being lost. It was last stored with gapStored events, and is stored again
-	// from gapDueAt on if it has grown.
+	// gap covers the events that are being lost now. It had gapStored events when it was last stored. If it has
+	// grown since, it is stored again at gapDueAt.
 	gap       Gap
 	gapStored int
 	gapDueAt  time.Time
 }
 
-// NewWriter returns a Writer whose Recorder is used under guard. It makes no request.
-func NewWriter(space store.Space, limits Limits, guard sync.Locker, log *zap.Logger) *Writer {
+// NewWriter returns a Writer whose Recorder is used under mu. It makes no request.
+func NewWriter(space store.Space, limits Limits, mu sync.Locker, log *zap.Logger) *Writer {
 	stream := streamOf(space)
 	store.MayBeDenied(space.Subject("history", ""), space.API("STREAM.CREATE."+stream.Config.Name), space.API("STREAM.UPDATE."+stream.Config.Name),
 		space.API("STREAM.INFO."+stream.Config.Name))
-	w := &Writer{space: space, log: log, guard: guard, stream: stream}
+	w := &Writer{space: space, log: log, mu: mu, stream: stream}
 	w.recorder = Recorder{recordSize: min(space.Room()-longestEvent, largestRecord), filled: make(chan struct{}, 1)}
 	w.SetLimits(limits)
 	return w
@@ -71,10 +71,10 @@ func NewWriter(space store.Space, limits Limits, guard sync.Locker, log *zap.Log
 // Recorder returns what takes the Writer's events.
 func (w *Writer) Recorder() *Recorder { return &w.recorder }
 
-// SetLimits takes effect soon. The caller must not hold the guard.
+// SetLimits takes effect soon. The caller must not hold the lock that NewWriter was given.
 func (w *Writer) SetLimits(limits Limits) {
-	w.guard.Lock()
-	defer w.guard.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.limits, w.recorder.off = limits, limits.Off
 	w.recorder.signal()
 }
@@ -83,7 +83,7 @@ func (w *Writer) SetLimits(limits Limits) {
 func (w *Writer) Run(ctx context.Context) {
 	writes, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
-	context.AfterFunc(ctx, func() { time.AfterFunc(lastWrite, abort) })
+	context.AfterFunc(ctx, func() { time.AfterFunc(stopTimeout, abort) })
 	for ctx.Err() == nil {
 		// A gap is reported, and a fault looked at again, also if no more events come.
 		var recheck <-chan time.Time
@@ -106,12 +106,12 @@ func (w *Writer) Run(ctx context.Context) {
 
 // flush stores what has been recorded, or else adds it to the gap.
 func (w *Writer) flush(ctx context.Context) {
-	w.guard.Lock()
+	w.mu.Lock()
 	limits := w.limits
 	records, skipped := w.recorder.take()
-	w.guard.Unlock()
+	w.mu.Unlock()
 
-	if !limits.Off && (w.fitted != nil && *w.fitted != limits || time.Now().After(w.checkAt)) {
+	if !limits.Off && (w.applied != nil && *w.applied != limits || time.Now().After(w.checkAt)) {
 		w.setProblem(w.check(ctx, limits))
 	}
 	missing := w.gap.Events
@@ -135,15 +135,15 @@ func (w *Writer) flush(ctx context.Context) {
 // check makes sure that there is a stream with these limits, and room for it.
 func (w *Writer) check(ctx context.Context, limits Limits) (err error) {
 	w.checkAt = time.Now().Add(checkEvery)
-	if w.fitted == nil || *w.fitted != limits {
+	if w.applied == nil || *w.applied != limits {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
-		w.fitted = nil
-		w.stream, err = fit(ctx, w.space, limits)
+		w.applied = nil
+		w.stream, err = ensureStream(ctx, w.space, limits)
 		if err != nil {
 			return err
 		}
-		w.fitted = &limits
+		w.applied = &limits
 	}
 	if freeRoom(ctx, w.stream, 1) == 0 {
 		return errNoRoom
@@ -156,7 +156,7 @@ func (w *Writer) setProblem(err error) {
 	if err != nil {
 		nc := w.space.Conn()
 		if denial := store.ParseDenial(nc, nc.LastError()); denial != nil && denial.Expected && isUnanswered(err) {
-			err, w.fitted, w.checkAt = denial, nil, time.Now().Add(deniedRetry)
+			err, w.applied, w.checkAt = denial, nil, time.Now().Add(deniedRetry)
 		} else if store.IsTransient(err) {
 			w.checkAt = time.Now().Add(time.Second)
 		}
@@ -203,7 +203,7 @@ func (w *Writer) endSegment(ctx context.Context) {
 // reportGap stores the gap when it begins, from time to time while it grows, and when it is over.
 func (w *Writer) reportGap(ctx context.Context, over bool) {
 	grown := w.gap.Events > w.gapStored && time.Now().After(w.gapDueAt)
-	if w.gap.Events == 0 || w.fitted == nil || !over && !grown {
+	if w.gap.Events == 0 || w.applied == nil || !over && !grown {
 		return
 	}
 	w.gapDueAt = time.Now().Add(checkEvery)

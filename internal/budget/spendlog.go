@@ -7,20 +7,20 @@ import (
 	"time"
 )
 
-// history is a rough record of when a key has spent, whatever its rule. An algorithm's own state holds
+// spendLog is a rough record of when a key has spent, whatever its rule. An algorithm's own state holds
 // only what that algorithm needs, which is too little for a rule that looks further back.
 //
-// Calls share slots, and old slots are merged, so a history stays small. Calls in a slot all count as
+// Calls share slots, and old slots are merged, so a spend log stays small. Calls in a slot all count as
 // made at the last of them, which can only delay others.
-type history struct {
+type spendLog struct {
 	// last and cost are the newest slot, so a key that is used once allocates nothing.
 	last Instant
 	cost int64
-	more *details
+	more *extras
 }
 
-// details is the part of a budget that most keys never need.
-type details struct {
+// extras is the part of a budget that most keys never need.
+type extras struct {
 	slots  []slot // all but the newest, oldest first
 	former *former
 	// refundsFrom is the time of the earliest charge that may still be refunded.
@@ -35,13 +35,13 @@ type slot struct {
 	cost int64
 }
 
-// The most slots in the history of one key among many, and in that of a limit without a key.
+// The most slots in the spend log of one key among many, and in that of a limit without a key.
 const (
 	keyedSlots   = 24
 	keylessSlots = 128
 )
 
-// maxTotal is more than any limit allows, and small enough that a history's sum cannot overflow.
+// maxTotal is more than any limit allows, and small enough that a spend log's sum cannot overflow.
 const maxTotal = 1 << 52
 
 // slotBits makes a slot at most an eighth of a period wide, and for a single budget at most 0.1 s.
@@ -53,14 +53,14 @@ func slotBits(period time.Duration, keyed bool) uint8 {
 	return uint8(bits.Len64(uint64(max(width, time.Millisecond))) - 1)
 }
 
-func (h *history) extend() *details {
+func (h *spendLog) extend() *extras {
 	if h.more == nil {
-		h.more = &details{}
+		h.more = &extras{}
 	}
 	return h.more
 }
 
-func (h *history) older() []slot {
+func (h *spendLog) older() []slot {
 	if h.more == nil {
 		return nil
 	}
@@ -68,7 +68,7 @@ func (h *history) older() []slot {
 }
 
 // all returns a copy of the slots, oldest first.
-func (h *history) all() []slot {
+func (h *spendLog) all() []slot {
 	if h.last == 0 {
 		return nil
 	}
@@ -76,7 +76,7 @@ func (h *history) all() []slot {
 }
 
 // since returns what was spent after a time.
-func (h *history) since(after Instant) (total int64) {
+func (h *spendLog) since(after Instant) (total int64) {
 	for _, s := range h.older() {
 		if s.at > after {
 			total += s.cost
@@ -88,7 +88,7 @@ func (h *history) since(after Instant) (total int64) {
 	return total
 }
 
-func (h *history) add(at Instant, cost int64, r *Rule) {
+func (h *spendLog) add(at Instant, cost int64, r *Rule) {
 	if cost <= 0 {
 		return
 	}
@@ -116,7 +116,7 @@ func mergeOne(slots []slot, now Instant) []slot {
 }
 
 // refund takes cost out of the slot that holds a charge.
-func (h *history) refund(chargedAt Instant, cost int64) {
+func (h *spendLog) refund(chargedAt Instant, cost int64) {
 	held := &h.cost
 	for i, s := range slices.Backward(h.older()) {
 		if s.at < chargedAt {
