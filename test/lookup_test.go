@@ -150,6 +150,16 @@ func TestHoursFollowALookedUpZone(t *testing.T) {
 	r.api.awaitTo("/r/a", 1)
 }
 
+func TestTimeToDrainIsKnownWithALookedUpZone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	w := r.start(routeOn("r", perKey, fromTenants, `hours = ["00:00-24:00"]`, `timezone = "{lookup.zone}"`, limits("leaky_bucket 1/h "+perKey)))
+	w.run("lookup", "put", "r", "a", `{"zone":"UTC"}`)
+	r.publish("jobs.r.a", 3)
+	overAnHour := regexp.MustCompile(`"drain_seconds": ?\d{4}`)
+	w.until("a time to drain", func() bool { return overAnHour.MatchString(w.run("status", "--json")) })
+}
+
 // lookupRecipes need entries, so they have tests of their own.
 var lookupRecipes = []string{"webhooks", "shopify-app"}
 

@@ -55,7 +55,7 @@ func (r *Route) drainedAt(cause Cause, now Instant) Instant {
 	if f.unknown || end >= algorithms.Never || r.mayChangeBy(end, messages) || float64(latest-now) > (1+drainTolerance)*float64(end-now) {
 		return Never
 	}
-	end = r.withinHours(start, end)
+	end = r.withinHours(start, end, now)
 	if maxWait := Instant(r.policy.MaxWait); maxWait > 0 && messages > f.messages {
 		end = min(end, now+maxWait)
 	} else if maxWait > 0 && messages > 0 {
@@ -247,17 +247,20 @@ func (r *Route) latestEnd(unseen int64, start Instant) (end Instant) {
 
 // withinHours stretches the time from start to end over the route's hours. Where the closed hours would refill a
 // slow limit, or differ from line to line, it returns Never unless all is done before they begin.
-func (r *Route) withinHours(start, end Instant) Instant {
+func (r *Route) withinHours(start, end, now Instant) Instant {
 	zone, slowest := r.classifier.timing.zone, r.survey.complete.forecast.slowest
 	if r.policy.Hours.IsZero() || end <= start {
 		return end
 	}
 	exact := zone != nil && !slices.ContainsFunc(r.limits, func(l *budget.Limiter) bool { return l.Config.Rate.Period > time.Hour || l.Config.Rate.Months > 0 })
 	if zone == nil {
-		if slowest == nil || slowest.front.first == nil || slowest.front.first.Disposition != nil || slowest.front.first.timing.zone == nil {
+		if slowest == nil || slowest.front.first == nil || slowest.front.first.Disposition != nil {
 			return Never
 		}
-		zone, start = slowest.front.first.timing.zone, min(max(start, slowest.openedAt), end)
+		zone, start = r.zoneFor(slowest.front.first, now), min(max(start, slowest.openedAt), end)
+		if zone == nil {
+			return Never
+		}
 	}
 	at, ok := r.policy.Hours.Stretch(time.Unix(0, int64(start)), time.Duration(end-start), zone)
 	stretched := Instant(at.UnixNano())

@@ -144,16 +144,22 @@ func (r *Route) opensAt(it *Item, now Instant) Instant {
 	if r.policy.Hours.IsZero() {
 		return now
 	}
-	zone := r.classifier.timing.zone
-	if r.classifier.timing.lookedUpZone != nil {
-		zone = r.lookedUpZone(it, now)
-		if zone == nil {
-			return Never
-		}
-	} else if zone == nil {
-		zone = it.timing.zone
+	zone := r.zoneFor(it, now)
+	if zone == nil {
+		return Never
 	}
 	return Instant(r.policy.Hours.NextOpen(time.Unix(0, int64(now)), zone).UnixNano())
+}
+
+// zoneFor returns the zone of a message's hours, or nil if that is in an entry which is not usable.
+func (r *Route) zoneFor(it *Item, now Instant) *time.Location {
+	switch rules := &r.classifier.timing; {
+	case rules.lookedUpZone != nil:
+		return r.lookedUpZone(it, now)
+	case rules.zone != nil:
+		return rules.zone
+	}
+	return it.timing.zone
 }
 
 // awaitHours has the line wait if the hours are closed for its first message.
