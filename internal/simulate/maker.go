@@ -92,7 +92,8 @@ func placeholders(route shaper.Route) (keys, others []template.Placeholder) {
 		return t.Placeholders()
 	}
 	in := func(text string) []template.Placeholder { return of(template.Parse(text, template.Text)) }
-	keys, others = append(in(route.Key), in(route.Lookup.Key)...), in(route.Priority)
+	keys = slices.Concat(in(route.Key), in(route.Lookup.Key), in(route.Collapse.Key))
+	others = slices.Concat(in(route.Priority), in(route.NotBefore), in(route.Timezone))
 	for _, l := range route.Limits {
 		keys, others = append(keys, in(l.Key)...), append(others, in(l.Cost)...)
 	}

@@ -104,6 +104,8 @@ func TestReports(t *testing.T) {
 			want: "100 map[] map[] 4s 9s 100 10s"},
 		{name: "ordered", file: route("r", "ordered = true\nkey = '{json.user}'"), flows: "12", keys: 4, callTime: time.Second,
 			want: "12 map[] map[] 1s 2s 12 3s"},
+		{name: "collapse", file: route("r", "collapse = { key = '{json.doc}', wait = '2s' }"), flows: "12", keys: 4,
+			want: "4 map[superseded:8] map[] 2s 2s 4 2s"},
 		{name: "batches", file: route("r", "limit = [{ algorithm = 'leaky_bucket', rate = '1/s', margin = '0s' }]\n"+api+", batch = { size = 10, wait = '5s' } }"), flows: "35",
 			want: "35 map[] map[] 1s 5s 25 5s"},
 		{name: "shared limit", file: shared + route("a", "priority = 1\nshared_limits = ['s']") + route("b", "shared_limits = ['s']"), flows: "11",
