@@ -61,7 +61,7 @@ func TestFrozenPredecessorSwallowsNothing(t *testing.T) {
 	p := r.open(jobs, nil)
 	r.publish("jobs.a", 1)
 	p.expect(1)
-	equal(t, "swallowed", string(must(frozen.NextMsg(natstest.Patience)).Data), "1")
+	equal(t, "swallowed", string(must(frozen.NextMsg(natstest.Timeout)).Data), "1")
 
 	pull()
 	r.publish("jobs.a", 10)
@@ -152,7 +152,7 @@ func TestServerGoesBackWithinABacklog(t *testing.T) {
 	p.SetWindow(1) // A full window has the Reader audit each second.
 	audits := must(r.nc.SubscribeSync("$JS.API.STREAM.INFO.JOBS"))
 	for range 3 {
-		must(audits.NextMsg(natstest.Patience))
+		must(audits.NextMsg(natstest.Timeout))
 	}
 	restore()
 	equal(t, "replaced", errors.Is(p.end(), errStreamReplaced), true)

@@ -118,7 +118,7 @@ func TestWaitingOutlastsAckWait(t *testing.T) {
 	p := r.open(JetStream{Subjects: jobs.Subjects, AckWait: 300 * time.Millisecond}, nil)
 	p.expect(1)
 	for range 5 {
-		equal(t, "ack", string(must(progress.NextMsg(natstest.Patience)).Data), "+WPI")
+		equal(t, "ack", string(must(progress.NextMsg(natstest.Timeout)).Data), "+WPI")
 	}
 	r.publish("jobs.a", 1)
 	p.expect(2)

@@ -56,7 +56,7 @@ func parseReceipt(reply string) (receipt, bool) {
 }
 
 // each calls send with the subject for each sequence, and returns how many it sent. The subjects
-// of a group are cut from one string, to spare an allocation for each.
+// of a group are cut from one string, to save an allocation for each.
 func (a ackAddress) each(seqs []uint64, send func(subject string) error) (int, error) {
 	const group, maxDigits = 256, 20
 	var text strings.Builder

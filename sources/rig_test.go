@@ -74,7 +74,7 @@ func (r *rig) publish(subject string, n int) {
 	var acks []jetstream.PubAckFuture
 	for range n {
 		r.published++
-		acks = append(acks, must(r.js.PublishAsync(subject, []byte(strconv.Itoa(r.published)), jetstream.WithStallWait(natstest.Patience), jetstream.WithRetryAttempts(0))))
+		acks = append(acks, must(r.js.PublishAsync(subject, []byte(strconv.Itoa(r.published)), jetstream.WithStallWait(natstest.Timeout), jetstream.WithRetryAttempts(0))))
 	}
 	for _, ack := range acks {
 		select {
@@ -142,7 +142,7 @@ type tap struct {
 
 func (p *tap) take(n int) []shaper.Message {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.t.Context(), natstest.Patience)
+	ctx, cancel := context.WithTimeout(p.t.Context(), natstest.Timeout)
 	defer cancel()
 	for len(p.unread) < n {
 		var err error
@@ -179,7 +179,7 @@ func (p *tap) expectFirst(want ...uint64) []uint64 {
 
 // end reads until an error, and returns it.
 func (p *tap) end() (err error) {
-	ctx, cancel := context.WithTimeout(p.t.Context(), natstest.Patience)
+	ctx, cancel := context.WithTimeout(p.t.Context(), natstest.Timeout)
 	defer cancel()
 	for err == nil {
 		p.unread, err = p.Read(ctx, p.unread)

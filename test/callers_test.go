@@ -63,7 +63,7 @@ func (a answer) String() string {
 	return strings.TrimSpace(fmt.Sprint(a.status, " ", a.header.Get("Shaper-Reason")))
 }
 
-var callerClient = &http.Client{Timeout: natstest.Patience, Transport: &http.Transport{DisableCompression: true, DisableKeepAlives: true}}
+var callerClient = &http.Client{Timeout: natstest.Timeout, Transport: &http.Transport{DisableCompression: true, DisableKeepAlives: true}}
 
 func (p proxy) open(ctx context.Context, method, path, body string, headers ...string) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://"+p.address+path, strings.NewReader(body))

@@ -78,7 +78,7 @@ func (r *rig) flood(count int, subjects ...string) {
 			body := fmt.Appendf(nil, `{"n":%d}`, n+1)
 			// Waiting for an ack now and then keeps the server's queue short.
 			if sent++; sent%500 == 0 || sent == count*len(subjects) {
-				_, err := r.nc.Request(subject, body, natstest.Patience)
+				_, err := r.nc.Request(subject, body, natstest.Timeout)
 				must(r.t, err)
 			} else {
 				must(r.t, r.nc.Publish(subject, body))

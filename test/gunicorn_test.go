@@ -36,7 +36,7 @@ func writeCertificate(t *testing.T, dir string) *http.Client {
 	must(t, os.WriteFile(filepath.Join(dir, "cert.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate().Raw}), 0o600))
 	must(t, os.WriteFile(filepath.Join(dir, "key.pem"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 	client := s.Client()
-	client.Timeout = natstest.Patience
+	client.Timeout = natstest.Timeout
 	return client
 }
 

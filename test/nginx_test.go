@@ -108,7 +108,7 @@ func TestNginxRefusesNothingAtItsOwnRate(t *testing.T) {
 	}
 }
 
-var patientClient = &http.Client{Timeout: natstest.Patience}
+var patientClient = &http.Client{Timeout: natstest.Timeout}
 
 func answersWith(client *http.Client, url string, status int) bool {
 	response, err := client.Get(url)

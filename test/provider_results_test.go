@@ -38,7 +38,7 @@ func TestResultsTellEveryOutcome(t *testing.T) {
 	route := strings.Replace(tenantRoute("100/s"), "[route.sink]", "capacity = 100\ncost = '{header.Cost|1}'\n[route.sink]", 1)
 	r.start(route + "json.n = '{json.n}'\nresults = 'results.{subject.2}'\nrule = [{ status = [410], outcome = 'drop' }]" + retryTable(2, "10ms"))
 	for range len(want) {
-		m, err := results.NextMsg(natstest.Patience)
+		m, err := results.NextMsg(natstest.Timeout)
 		must(t, err)
 		key, get := strings.TrimPrefix(m.Subject, "results."), m.Header.Get
 		if got := strings.Join([]string{get("Shaper-Outcome"), get("Shaper-Reason"), get("Shaper-Status"), string(m.Data)}, ","); got != want[key] || get("Trace") != key {
@@ -86,12 +86,12 @@ func TestEchoedSecretsGoNoFurther(t *testing.T) {
 	r.publish("jobs.a", 1)
 	w.start().awaitOutcomes(0, 0, 1)
 
-	result, err := results.NextMsg(natstest.Patience)
+	result, err := results.NextMsg(natstest.Timeout)
 	must(t, err)
 	if got, want := string(result.Data), `echo /*** Bearer *** {"model":"a-model-name"}`; got != want {
 		t.Errorf("the result is %s, want %s", got, want)
 	}
-	letter, err := letters.NextMsg(natstest.Patience)
+	letter, err := letters.NextMsg(natstest.Timeout)
 	must(t, err)
 	wantContains(t, letter.Header.Get("Shaper-Detail"), "echo")
 	for where, text := range map[string]string{
@@ -147,7 +147,7 @@ func TestResultIsWholeUpToMaxPayloadOrMarked(t *testing.T) {
 	for size, truncated := range map[int]string{3 << 19: "", 3 << 20: "true"} {
 		r.api.inTurn(can(200, strings.Repeat("x", size)))
 		r.publish("jobs.a", 1)
-		m, err := results.NextMsg(natstest.Patience)
+		m, err := results.NextMsg(natstest.Timeout)
 		must(t, err)
 		if m.Header.Get("Shaper-Truncated") != truncated || truncated == "" && len(m.Data) != size {
 			t.Errorf("an answer of %d bytes gave %d, with %v", size, len(m.Data), m.Header)

@@ -72,7 +72,7 @@ func TestLongPauseOutlastsARestart(t *testing.T) {
 			r.publish("jobs.b", 20)
 			w.awaitDelivered(20)
 			for stored := false; !stored; {
-				m, err := state.NextMsg(natstest.Patience)
+				m, err := state.NextMsg(natstest.Timeout)
 				must(t, err)
 				stored = strings.Contains(string(m.Data), "asked-to-wait")
 			}

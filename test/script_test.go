@@ -86,7 +86,7 @@ func scriptCommand(least int, do func(*testscript.TestScript, *rig, []string)) f
 
 // poll fails the script, and not only its test, so that the script's log is shown.
 func poll(ts *testscript.TestScript, ok func() (seen string, ok bool)) {
-	for end := time.Now().Add(natstest.Patience); ; time.Sleep(25 * time.Millisecond) {
+	for end := time.Now().Add(natstest.Timeout); ; time.Sleep(25 * time.Millisecond) {
 		seen, done := ok()
 		if done {
 			return

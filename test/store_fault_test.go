@@ -137,7 +137,7 @@ func TestAKilledReplayRepeatsNothing(t *testing.T) {
 	must(t, err)
 	replay := w.command("dlq", "replay")
 	must(t, replay.Start())
-	_, err = parked.NextMsg(natstest.Patience)
+	_, err = parked.NextMsg(natstest.Timeout)
 	must(t, err)
 	_ = replay.Process.Kill() // It may have finished.
 	_ = replay.Wait()

@@ -131,7 +131,7 @@ func (w *worker) get(path string) (status int, body string) {
 	if match == nil {
 		return 0, ""
 	}
-	response, err := (&http.Client{Timeout: natstest.Patience}).Get(match[1] + path)
+	response, err := (&http.Client{Timeout: natstest.Timeout}).Get(match[1] + path)
 	if err != nil {
 		return 0, ""
 	}

@@ -78,7 +78,7 @@ func (b *browser) call(method string, p params, result any) {
 		Params  params `json:"params,omitempty"`
 		Session string `json:"sessionId,omitempty"`
 	}{b.lastID, method, p, b.session})
-	natstest.Must(b.t, err, b.replies.SetReadDeadline(time.Now().Add(2*natstest.Patience)))
+	natstest.Must(b.t, err, b.replies.SetReadDeadline(time.Now().Add(2*natstest.Timeout)))
 	_, err = b.commands.Write(append(command, 0))
 	natstest.Must(b.t, err)
 	for {
@@ -140,7 +140,7 @@ func (b *browser) open(url string, width int) {
 // await waits until the text of an element has all the parts, and returns that text.
 func (b *browser) await(selector string, parts ...string) string {
 	b.t.Helper()
-	for deadline := time.Now().Add(natstest.Patience); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(natstest.Timeout); ; time.Sleep(100 * time.Millisecond) {
 		text, missing := b.eval(fmt.Sprintf(`$(%q)?.innerText.replace(/\s+/g, " ") ?? ""`, selector)), ""
 		for _, part := range parts {
 			if !strings.Contains(text, part) {

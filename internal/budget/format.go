@@ -114,7 +114,7 @@ func appendSpendLog(buf []byte, h *spendLog) []byte {
 	return buf
 }
 
-func readHistory(r *stored.Reader) spendLog {
+func readSpendLog(r *stored.Reader) spendLog {
 	h := spendLog{last: Instant(r.Int()), cost: r.Int()}
 	for n := r.Int(); n > 0 && r.Err == nil; n-- {
 		more := h.extend()

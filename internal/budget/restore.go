@@ -126,7 +126,7 @@ func (l *Limiter) restoreParts(b *Budget, r *stored.Reader) {
 		return rule
 	}
 	parts := r.Int()
-	b.spendLog = readHistory(r)
+	b.spendLog = readSpendLog(r)
 	if parts&hasOwnRule != 0 {
 		b.rule, b.version = readRule(), awaitsRule
 	}

@@ -24,7 +24,7 @@ import (
 )
 
 func connectWorker(t *testing.T, file *config.File) (*Link, *observer.ObservedLogs, error) {
-	ctx, cancel := context.WithTimeout(t.Context(), natstest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), natstest.Timeout)
 	defer cancel()
 	core, logs := observer.New(zap.InfoLevel)
 	link, err := ForWorker(ctx, file, Events{Log: zap.New(core), Waiting: func(err error) { t.Log(err) }, Ended: func(error) {}})

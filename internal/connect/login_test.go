@@ -75,7 +75,7 @@ func TestEachWayToConnect(t *testing.T) {
 	nkey := func(o *server.Options) { o.Nkeys = []*server.NkeyUser{{Nkey: ok(user.PublicKey())}} }
 	mutual := func(o *server.Options) {
 		o.TLSConfig = ok(server.GenTLSConfig(&server.TLSConfigOpts{CertFile: cert, KeyFile: key, CaFile: cert, Verify: true}))
-		o.TLSVerify, o.TLSTimeout = true, natstest.Patience.Seconds()
+		o.TLSVerify, o.TLSTimeout = true, natstest.Timeout.Seconds()
 	}
 	private := func(o *server.Options) {
 		mutual(o)

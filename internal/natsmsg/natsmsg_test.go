@@ -37,7 +37,7 @@ func TestHeadersSurviveAServerAndAreRestored(t *testing.T) {
 	if err := nc.PublishMsg(&nats.Msg{Subject: "out", Header: header, Data: body[1:]}); err != nil {
 		t.Fatal(err)
 	}
-	got, err := sub.NextMsg(natstest.Patience)
+	got, err := sub.NextMsg(natstest.Timeout)
 	if err != nil {
 		t.Fatal(err)
 	}

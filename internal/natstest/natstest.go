@@ -17,8 +17,8 @@ import (
 	"github.com/shaper/shaper/internal/testkit"
 )
 
-// Patience bounds every wait in a test. It is long, because a slow machine is no fault.
-const Patience = 45 * time.Second
+// Timeout bounds every wait in a test. It is long, because a slow machine is no fault.
+const Timeout = 45 * time.Second
 
 // Server is a NATS server with JetStream that lives as long as its test.
 type Server struct {
@@ -109,7 +109,7 @@ func (s *Server) Resume() {
 	s.Server, err = server.NewServer(s.options.Clone())
 	Must(s.t, err)
 	s.Start()
-	if !s.ReadyForConnections(Patience) {
+	if !s.ReadyForConnections(Timeout) {
 		s.t.Fatal("the NATS server did not start")
 	}
 }
@@ -119,7 +119,7 @@ func (s *Server) Connect(options ...nats.Option) (*nats.Conn, jetstream.JetStrea
 	s.t.Helper()
 	options = append([]nats.Option{
 		nats.MaxReconnects(-1), nats.ReconnectWait(50 * time.Millisecond), nats.ReconnectBufSize(-1),
-		nats.Timeout(Patience),
+		nats.Timeout(Timeout),
 	}, options...)
 	nc, err := nats.Connect(s.ClientURL(), options...)
 	if err != nil {
@@ -141,14 +141,14 @@ func Must(t testing.TB, errs ...error) {
 	}
 }
 
-// Until fails the test unless ok becomes true within Patience. It asks less often if ok is slow, so
+// Until fails the test unless ok becomes true within Timeout. It asks less often if ok is slow, so
 // that waiting does not take the CPU from what is being waited for.
 func Until(t testing.TB, what string, ok func() bool) {
 	t.Helper()
-	end := time.Now().Add(Patience)
+	end := time.Now().Add(Timeout)
 	for asked := time.Now(); !ok(); asked = time.Now() {
 		if asked.After(end) {
-			t.Fatalf("waited %v for %s", Patience, what)
+			t.Fatalf("waited %v for %s", Timeout, what)
 		}
 		time.Sleep(min(max(4*time.Since(asked), 10*time.Millisecond), 100*time.Millisecond))
 	}

@@ -101,7 +101,7 @@ func TestReadsDoNotBelieveAReplicaThatLacksMessages(t *testing.T) {
 		t.Fatal(err)
 	}
 	natstest.Until(t, "the mirror to answer", func() bool {
-		answer, err := js.Conn().Request(stream.API("DIRECT.GET."+stream.Config.Name), []byte(`{"seq":1}`), natstest.Patience)
+		answer, err := js.Conn().Request(stream.API("DIRECT.GET."+stream.Config.Name), []byte(`{"seq":1}`), natstest.Timeout)
 		return err == nil && answer.Header.Get("Status") == "404"
 	})
 	for range 20 {
@@ -120,7 +120,7 @@ func TestAStreamOutlastsItsLeader(t *testing.T) {
 		return err == nil
 	})
 	even := fill(t, stream, 500)
-	if _, err := js.Conn().Request(stream.API("STREAM.LEADER.STEPDOWN."+stream.Config.Name), nil, natstest.Patience); err != nil {
+	if _, err := js.Conn().Request(stream.API("STREAM.LEADER.STEPDOWN."+stream.Config.Name), nil, natstest.Timeout); err != nil {
 		t.Fatal(err)
 	}
 	even = append(even, fill(t, stream, 500)...)

@@ -1,6 +1,8 @@
 // Package stored declares what the code that decides and the code that stores have in common: a
 // journal's entry, the errors for bytes that cannot be read, and the encoding of an entry's numbers.
 // It imports nothing, so that the deciding side needs no NATS.
+//
+// Start at [Entry] for the journal, and at [Record] for parked messages.
 package stored
 
 import (

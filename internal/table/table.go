@@ -1,6 +1,8 @@
 // Package table holds values by key where there may be millions of keys. It stands in for a map: its
 // index has no pointers for the garbage collector to follow, a lookup seldom reads more than one cache
 // line of it, it can be walked in steps, and it gives memory back.
+//
+// Start at [Table].
 package table
 
 import (

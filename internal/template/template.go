@@ -1,6 +1,8 @@
 // Package template fills text with values from a message. A value stays data: it is escaped for the
 // place where it lands, or refused. Errors name the placeholder, and never quote a value or the
 // text around it, which may hold a secret.
+//
+// Start at [Parse], whose [Use] chooses the escaping, and then [Template.Render].
 package template
 
 import (

@@ -212,7 +212,7 @@ func (r *run) hang(lasts time.Duration) {
 // retry returns nil once try does, or try's last error after twice the usual wait, since
 // a cluster may need several elections.
 func retry(try func() error) error {
-	for end := time.Now().Add(2 * natstest.Patience); ; time.Sleep(tick) {
+	for end := time.Now().Add(2 * natstest.Timeout); ; time.Sleep(tick) {
 		if err := try(); err == nil || time.Now().After(end) {
 			return err
 		}

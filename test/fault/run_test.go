@@ -156,7 +156,7 @@ func (r *run) awaitFlow() time.Duration {
 	var stalled []string
 	await := func(routeOrLine string) {
 		for r.receiver.lastCall(routeOrLine).At < from {
-			if r.clock.now()-from > natstest.Patience {
+			if r.clock.now()-from > natstest.Timeout {
 				stalled = append(stalled, fmt.Sprint(routeOrLine, " since ", r.receiver.lastCall(routeOrLine).At.Round(time.Millisecond)))
 				return
 			}
@@ -194,7 +194,7 @@ func (r *run) drain() history {
 		})
 		return len(h.Calls)+len(h.Dead) > before
 	}
-	for since := time.Now(); time.Since(since) < natstest.Patience; time.Sleep(time.Second) {
+	for since := time.Now(); time.Since(since) < natstest.Timeout; time.Sleep(time.Second) {
 		if gather() {
 			since = time.Now()
 		} else if !anyLost(h, routes) {

@@ -147,7 +147,7 @@ func readAll(t *testing.T, js jetstream.JetStream, name string, visit func(id in
 	natstest.Must(t, err)
 	defer messages.Stop()
 	for range stream.CachedInfo().State.Msgs {
-		m, err := messages.Next(jetstream.NextMaxWait(natstest.Patience))
+		m, err := messages.Next(jetstream.NextMaxWait(natstest.Timeout))
 		natstest.Must(t, err)
 		id, err := strconv.Atoi(string(m.Data()))
 		natstest.Must(t, err)

@@ -154,7 +154,7 @@ func TestConcurrentChangesReachEveryWatcherOfACluster(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	ctx, cancel := context.WithTimeout(t.Context(), natstest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), natstest.Timeout)
 	defer cancel()
 	natstest.Must(t, stores[0].Confirm(ctx, len(watchers)))
 	for _, seen := range watchers {

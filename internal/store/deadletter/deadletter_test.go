@@ -302,7 +302,7 @@ func TestATallyFollowsWhatIsStored(t *testing.T) {
 			want[k.Route] = count
 			return nil
 		}))
-		if got, err := tally.Update(ctx, natstest.Patience); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := tally.Update(ctx, natstest.Timeout); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("step %d: got %+v, want %+v: %v", step, got, want, err)
 		}
 	}

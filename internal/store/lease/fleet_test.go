@@ -21,8 +21,8 @@ var (
 	quick = newTiming(100 * time.Millisecond)
 	// With this, no timer of the protocol fires within a test: what happens, happens at once.
 	still = func() timing {
-		t := newTiming(2 * natstest.Patience)
-		t.request, t.retry = natstest.Patience, 10*time.Millisecond
+		t := newTiming(2 * natstest.Timeout)
+		t.request, t.retry = natstest.Timeout, 10*time.Millisecond
 		return t
 	}()
 )
@@ -95,7 +95,7 @@ func (f *fleet) start(want string) *worker {
 	n := len(f.workers)
 	w := &worker{f: f, running: map[string]bool{}, proxy: testkit.StartProxy(t, f.servers[n%len(f.servers)].Addr().String())}
 	nc, err := nats.Connect(w.proxy.Addr(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond),
-		nats.ReconnectBufSize(-1), nats.IgnoreDiscoveredServers(), nats.CustomInboxPrefix("replies"), nats.Timeout(natstest.Patience))
+		nats.ReconnectBufSize(-1), nats.IgnoreDiscoveredServers(), nats.CustomInboxPrefix("replies"), nats.Timeout(natstest.Timeout))
 	must(t, err)
 	js, err := jetstream.New(nc)
 	if f.domain != "" {

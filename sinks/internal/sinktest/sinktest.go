@@ -70,7 +70,7 @@ func (r *Rig) Start(messages ...*shaper.Message) *shaper.Answer {
 		}
 	}
 	for c, ok := r.Sender.(shaper.Connector); ok && !c.Reserve(messages[0]); {
-		ctx, cancel := context.WithTimeout(r.ctx, natstest.Patience)
+		ctx, cancel := context.WithTimeout(r.ctx, natstest.Timeout)
 		answer := c.Connect(ctx, messages[0])
 		cancel()
 		if answer != nil {
@@ -107,7 +107,7 @@ func Receive[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(natstest.Patience):
+	case <-time.After(natstest.Timeout):
 		t.Fatal("nothing came")
 	}
 	return value
