@@ -29,13 +29,13 @@ func (q *orderQueue) setCancelsLocked(orders []control.Cancel, now schedule.Inst
 		c := before[order.Identity]
 		if c == nil {
 			c = &cancellation{givenAt: now}
-			q.runner.route.Cancel(order.Identity, string(order.Key), order.Parked, now)
+			q.runner.route.Purges().Cancel(order.Identity, string(order.Key), order.Parked, now)
 		}
 		q.cancels[order.Identity] = c
 	}
 	for id := range before {
 		if q.cancels[id] == nil {
-			q.runner.route.Uncancel(id)
+			q.runner.route.Purges().Uncancel(id)
 		}
 	}
 }

@@ -198,7 +198,7 @@ func (c *chaos) purge(key *string) {
 	if r := c.worker.runnerOf("api"); r != nil {
 		r.engine.do(func(now schedule.Instant) {
 			if r.attached {
-				r.route.Purge(key, time.Now(), now)
+				r.route.Purges().Purge(key, time.Now(), now)
 			}
 		})
 	}

@@ -175,9 +175,9 @@ func (r *runner) applyLookups(update func() []lookup.Change) {
 				delete(r.lookups.connects, c.Key)
 			}
 		}
-		r.route.EntriesChanged(changes, now)
+		r.route.Entries().Changed(changes, now)
 		if hadProblem && r.lookups.table.Problem == nil {
-			r.route.LookupRecovered(now)
+			r.route.Entries().Recovered(now)
 		}
 	})
 }
@@ -218,7 +218,7 @@ func (r *runner) connectContextLocked(m *Message) (ctx context.Context, release 
 // ensureEntryLocked gives its entry to a message that ended with no call, if the subject of its result needs one.
 func (r *runner) ensureEntryLocked(it *schedule.Item) {
 	if results := r.plan.results; it.Entry == nil && results != nil && results.UsesLookup() {
-		it.Entry = r.route.Entry(it, r.engine.clock.now())
+		it.Entry = r.route.Entries().Of(it, r.engine.clock.now())
 	}
 }
 

@@ -64,7 +64,7 @@ func (r *runner) maintain() {
 			r.everySecondAt = now + schedule.Instant(maintainIdleEvery*9/10)
 			r.everySecondLocked(now)
 		}
-		if more := r.route.DropCancelled(now); r.route.Maintain(now) || more {
+		if more := r.route.Purges().DropCancelled(now); r.route.Maintain(now) || more {
 			r.markDirtyLocked()
 		}
 	})

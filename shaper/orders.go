@@ -40,7 +40,7 @@ func (q *orderQueue) setLocked(orders control.Orders, now schedule.Instant) {
 func (q *orderQueue) purgeLocked(now schedule.Instant) {
 	r := q.runner
 	q.purges = slices.DeleteFunc(q.purges, func(p control.Purge) bool {
-		done := r.route.Purge(keyOf(p.Key), p.Before, now) && r.attached
+		done := r.route.Purges().Purge(keyOf(p.Key), p.Before, now) && r.attached
 		if done {
 			go q.removeFromRecord(func(o *control.Orders) { o.RemovePurge(p) })
 		}

@@ -29,7 +29,7 @@ func (r *simulatedRoute) addEntry(it *schedule.Item, now schedule.Instant) error
 		value = simulated(key)
 	}
 	r.entries.Put(nil, lookup.NewRow(key, value, 0))
-	if err := r.CheckEntry(key, now); err != nil {
+	if err := r.Entries().Check(key, now); err != nil {
 		return fmt.Errorf("route %q would hold the key %q for ever, unless its simulated entry has more (--set lookup.NAME=VALUE, or --lookups): %w", r.plan.Name, key, err)
 	}
 	return nil

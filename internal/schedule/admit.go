@@ -23,7 +23,7 @@ func (r *Route) Admit(it *Item, now Instant) {
 		it.Disposition = r.judge(it, now)
 	}
 	if it.Disposition == nil && isNew && r.overflows {
-		it.Disposition = r.meter(it, now)
+		it.Disposition = r.charger.meter(it, now)
 		if it.deadLetter() {
 			// The message will not be metered again, so its overflow has to outlast a crash.
 			r.notes.write(it)
@@ -36,7 +36,7 @@ func (r *Route) Admit(it *Item, now Instant) {
 	}
 	if it.due() == 0 || it.Disposition != nil || it.Inherited != 0 {
 		r.waits.catchUp(it.born, now)
-		r.lineOf(it.Key).enter(it, now)
+		r.lines.of(it.Key).enter(it, now)
 	} else if limit := r.policy.MemoryLimit; limit > 0 && r.bytes > limit && r.lines.longest() == nil {
 		it.Disposition = outOfMemory
 		it.end()
@@ -104,7 +104,7 @@ func (r *Route) judge(it *Item, now Instant) *Disposition {
 		return &Disposition{Reason: message.ReasonExpired, Detail: "it waited longer than " + wait.String(), Drop: r.policy.DropExpired}
 	}
 	for i, l := range r.limits {
-		if n := r.demands[i].of(it); n.cost > 1 && r.ruleKnown(i, it, now) {
+		if n := r.demands[i].of(it); n.cost > 1 && r.entries.ruleKnown(i, it, now) {
 			if rule := l.Rule(n.key); n.cost > rule.MaxCost() {
 				detail := fmt.Sprintf("it costs %d, and %s allows at most %d", n.cost, rule, rule.MaxCost())
 				return &Disposition{Reason: message.ReasonCostTooHigh, Detail: detail}
@@ -119,7 +119,7 @@ func (r *Route) judge(it *Item, now Instant) *Disposition {
 
 // sendable reports whether a waiting message could be put in a call now.
 func (r *Route) sendable(it *Item, now Instant) bool {
-	return it.Disposition == nil && it.Inherited == 0 && it.notBefore() <= now && r.judge(it, now) == nil && r.opensAt(it, now) <= now
+	return it.Disposition == nil && it.Inherited == 0 && it.notBefore() <= now && r.judge(it, now) == nil && r.hours.opensAt(it, now) <= now
 }
 
 // footprint is what a message counts toward MemoryLimit.

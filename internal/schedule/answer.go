@@ -10,31 +10,39 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
+// answerer decides, from the answer to a call, whether its messages end or are called again.
+type answerer struct {
+	route *Route
+	// answered is the memory for the messages of the call that is being answered.
+	answered []*Item
+	// failedProbes counts the probes that have failed since a message was last delivered or rejected.
+	failedProbes int
+}
+
 // Done takes the answer to a call.
 func (c *Call) Done(a *message.Answer, now Instant) {
 	l := c.First.line
 	r := l.route
 	c.correct(a.Costs, now)
-	items, partial := c.split(a)
+	items, partial := r.answerer.split(c, a)
 	switch o := a.Outcome; {
 	case r.policy.Callers && o != message.Unsent:
-		l.concludeCaller(c.receiver, items[0], a, now)
+		r.answerer.concludeCaller(l, c.receiver, items[0], a, now)
 	case o == message.Delivered, o == message.Dropped, o == message.Rejected, o == message.Unusable:
-		l.keepPause(r.receiver.Answered(&l.receiver, c.receiver, a, nil, false, now))
-		r.failedProbes = 0
-		l.conclude(items, a)
+		r.answerer.keepPause(l, r.receiver.Answered(&l.receiver, c.receiver, a, nil, false, now))
+		r.answerer.failedProbes = 0
+		r.answerer.conclude(items, a)
 	default:
-		l.retry(c.receiver, items, partial, a, now)
+		r.answerer.retry(l, c.receiver, items, partial, a, now)
 	}
 	clear(items)
-	l.callEnded(now)
+	r.answerer.callEnded(l, now)
 }
 
 // split takes a call apart. It ends the messages that a partial answer says were delivered, and returns
 // the others, in memory that is valid until the route's next answer.
-func (c *Call) split(a *message.Answer) (rest []*Item, partial bool) {
-	r := c.First.route
-	r.answered = r.answered[:0]
+func (x *answerer) split(c *Call, a *message.Answer) (rest []*Item, partial bool) {
+	x.answered = x.answered[:0]
 	for i, it := 0, c.First; it != nil; i++ {
 		next := it.next
 		it.next = nil
@@ -43,19 +51,19 @@ func (c *Call) split(a *message.Answer) (rest []*Item, partial bool) {
 			it.end()
 			partial = true
 		} else {
-			r.answered = append(r.answered, it)
+			x.answered = append(x.answered, it)
 		}
 		if a.MayHaveActed {
 			it.ensureProgress().mayHaveActed = true
 		}
 		it = next
 	}
-	return r.answered, partial
+	return x.answered, partial
 }
 
 // conclude takes an answer that is final. A batch that is rejected as a whole is halved instead, until
 // the bad message stands alone.
-func (l *line) conclude(items []*Item, a *message.Answer) {
+func (x *answerer) conclude(items []*Item, a *message.Answer) {
 	var d *Disposition
 	switch a.Outcome {
 	case message.Dropped:
@@ -67,8 +75,8 @@ func (l *line) conclude(items []*Item, a *message.Answer) {
 	default:
 	}
 	if d != nil && !d.Drop && len(items) > 1 && a.Only == nil {
-		l.route.notes.formBatch(items[:len(items)/2])
-		l.route.notes.formBatch(items[len(items)/2:])
+		x.route.notes.formBatch(items[:len(items)/2])
+		x.route.notes.formBatch(items[len(items)/2:])
 		for _, it := range items {
 			it.giveBack()
 		}
@@ -83,8 +91,8 @@ func (l *line) conclude(items []*Item, a *message.Answer) {
 
 // retry takes an answer after which the messages are to be called again, if they have attempts left.
 // partial says that others in the call were delivered. A batch has one history, kept on each member.
-func (l *line) retry(call receiver.Call, items []*Item, partial bool, a *message.Answer, now Instant) {
-	r := l.route
+func (x *answerer) retry(l *line, call receiver.Call, items []*Item, partial bool, a *message.Answer, now Instant) {
+	r := x.route
 	var history receiver.History
 	if len(items) > 0 {
 		history = items[0].ensureProgress().history
@@ -96,9 +104,9 @@ func (l *line) retry(call receiver.Call, items []*Item, partial bool, a *message
 	} else {
 		verdict = r.receiver.Answered(&l.receiver, call, a, &history, alone, now)
 	}
-	l.keepPause(verdict)
+	x.keepPause(l, verdict)
 	if call.Probes() && a.Outcome == message.Failed {
-		r.failedProbes++
+		x.failedProbes++
 	}
 	changed := len(items) > 0 && (int(history.Attempts) != items[0].Attempts || verdict.RetryAt > now || a.MayHaveActed)
 	for _, it := range items {
@@ -125,7 +133,7 @@ func (l *line) retry(call receiver.Call, items []*Item, partial bool, a *message
 }
 
 // keepPause has a long pause outlast a restart.
-func (l *line) keepPause(v receiver.Verdict) {
+func (x *answerer) keepPause(l *line, v receiver.Verdict) {
 	if v.PausedUntil == 0 {
 		return
 	}
@@ -133,7 +141,7 @@ func (l *line) keepPause(v receiver.Verdict) {
 	if !v.RoutePaused {
 		key = checkpoint.PausePrefix + l.key
 	}
-	l.route.state.Values.Set(key, string(stored.AppendInts(nil, int64(v.PausedUntil))))
+	x.route.state.Values.Set(key, string(stored.AppendInts(nil, int64(v.PausedUntil))))
 }
 
 // Done ends a line's wait for a connection. a is nil, or what kept it from connecting.
@@ -142,12 +150,12 @@ func (c *Connect) Done(a *message.Answer, now Instant) {
 	l.connecting = false
 	l.route.receiver.Connected(&l.receiver, c.receiver, a, now)
 	l.route.s.wake(l)
-	l.callEnded(now)
+	l.route.answerer.callEnded(l, now)
 }
 
 // callEnded wakes the lines that may have been waiting for an answer.
-func (l *line) callEnded(now Instant) {
-	r, s := l.route, l.route.s
+func (x *answerer) callEnded(l *line, now Instant) {
+	r, s := x.route, x.route.s
 	r.markDirty()
 	l.updateState(now)
 	waitsWithOthers := l.waitsAt != nil && l.waitsAt.scope == receiver.OneLine

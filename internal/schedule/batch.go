@@ -2,8 +2,6 @@ package schedule
 
 import (
 	"slices"
-
-	"github.com/shaper/shaper/internal/budget"
 )
 
 // batch is messages that must travel together again, because the idempotency key of a call depends on
@@ -20,41 +18,40 @@ type batch struct {
 	write uint64
 }
 
+// batcher decides which of a line's messages make up its next call.
+type batcher struct {
+	route *Route
+	// shortForNow says that the call being built is a batch which would have had other members at another time.
+	shortForNow bool
+}
+
 // buildCall returns how many of the line's messages its next call has, and leaves what they cost in
-// the route's spends.
-func (l *line) buildCall(now Instant) (size int, why hold) {
-	r, first := l.route, l.front.first
-	r.spends = r.spends[:0]
-	for i, limit := range r.limits {
-		n := r.demands[i].of(first)
-		r.spends = append(r.spends, budget.Spend{Budget: limit.Budget(n.key), Cost: n.cost})
-	}
-	r.shortForNow = false
+// the route's charger.
+func (x *batcher) buildCall(l *line, now Instant) (size int, why hold) {
+	r, first := x.route, l.front.first
+	r.charger.price(first)
+	x.shortForNow = false
 	most, fixed := r.policy.BatchSize, first.batch()
 	switch {
 	case most == 1:
 		return 1, holdNone
 	case fixed != nil:
 		most = min(most, fixed.size)
-		if why := l.reunite(fixed, now); why != holdNone {
+		if why := x.reunite(l, fixed, now); why != holdNone {
 			return 0, why
 		}
 	}
 	size = 1
 	for it := first; size < most; {
-		it = l.nextForBatch(it, now)
+		it = x.nextForBatch(l, it, now)
 		if it == nil {
-			r.shortForNow = true
-			return size, l.awaitBatch(now)
+			x.shortForNow = true
+			return size, x.awaitBatch(l, now)
 		}
-		if !r.joins(first, it, now) {
+		if !x.joins(first, it, now) {
 			break
 		}
-		for i := range r.spends {
-			if !r.demands[i].perCall {
-				r.spends[i].Cost += r.demands[i].of(it).cost
-			}
-		}
+		r.charger.add(it)
 		size++
 	}
 	return size, holdNone
@@ -62,8 +59,8 @@ func (l *line) buildCall(now Instant) (size int, why hold) {
 
 // nextForBatch returns the message that follows last. On the way it clears those that are dropped or
 // wait for a time, which would otherwise cut the batch short.
-func (l *line) nextForBatch(last *Item, now Instant) *Item {
-	r := l.route
+func (x *batcher) nextForBatch(l *line, last *Item, now Instant) *Item {
+	r := x.route
 	for {
 		it := l.front.after(last)
 		switch {
@@ -88,8 +85,8 @@ func (l *line) nextForBatch(last *Item, now Instant) *Item {
 func (d *Disposition) drops() bool { return d != nil && d.Drop }
 
 // awaitBatch decides whether a batch that has all of the line's front in it waits for more.
-func (l *line) awaitBatch(now Instant) hold {
-	r, first := l.route, l.front.first
+func (x *batcher) awaitBatch(l *line, now Instant) hold {
+	r, first := x.route, l.front.first
 	switch full := first.arrived + Instant(r.policy.BatchWait); {
 	case first.batch() != nil || first.outOfTurn:
 	case l.split() && r.parked.weight >= r.parked.room() && !l.loading:
@@ -106,7 +103,7 @@ func (l *line) awaitBatch(now Instant) hold {
 
 // reunite moves the members of a batch to the front, oldest first. It waits for members that are still
 // on their way back from their backoff or from the parking store.
-func (l *line) reunite(b *batch, now Instant) hold {
+func (x *batcher) reunite(l *line, b *batch, now Instant) hold {
 	var members []*Item
 	for it := range l.front.all() {
 		if it.batch() == b {
@@ -116,7 +113,7 @@ func (l *line) reunite(b *batch, now Instant) hold {
 			break
 		}
 	}
-	r := l.route
+	r := x.route
 	switch {
 	case len(members) == b.size:
 	case b.aside > 0:
@@ -136,13 +133,14 @@ func (l *line) reunite(b *batch, now Instant) hold {
 	return holdNone
 }
 
-// joins reports whether it can be added to the call whose cost is in r.spends.
-func (r *Route) joins(first, it *Item, now Instant) bool {
+// joins reports whether it can be added to the call whose cost is in the route's charger.
+func (x *batcher) joins(first, it *Item, now Instant) bool {
+	r := x.route
 	if it.batch() != first.batch() || it.outOfTurn != first.outOfTurn || !r.sendable(it, now) {
-		r.shortForNow = true
+		x.shortForNow = true
 		return false
 	}
-	for i, s := range r.spends {
+	for i, s := range r.charger.spends {
 		n, b := r.demands[i].of(it), s.Budget
 		if n.key != b.Key() {
 			return false
@@ -155,21 +153,21 @@ func (r *Route) joins(first, it *Item, now Instant) bool {
 		}
 		// What is left of a window is lost unless a smaller batch uses it. A bucket saves it up.
 		if it.batch() == nil && b.Rule().IsWindow() && b.Next(now, s.Cost) <= now && b.Next(now, s.Cost+n.cost) > now {
-			r.shortForNow = true
+			x.shortForNow = true
 			return false
 		}
 	}
-	return r.shareEntry(first, it) && r.sink.SameCall(first, it)
+	return r.entries.share(first, it) && r.sink.SameCall(first, it)
 }
 
 // saveBatch has a call that a restart would group differently wait until its members are in the journal.
 // A crash loses the messages of a source that stores nothing, so those calls need not wait.
-func (l *line) saveBatch(size int) hold {
-	r, first := l.route, l.front.first
+func (x *batcher) saveBatch(l *line, size int) hold {
+	r, first := x.route, l.front.first
 	if r.policy.MemoryLimit > 0 {
 		return holdNone
 	}
-	if first.batch() == nil && r.shortForNow {
+	if first.batch() == nil && x.shortForNow {
 		members := make([]*Item, 0, size)
 		for it := first; len(members) < size; it = it.next {
 			members = append(members, it)

@@ -97,8 +97,8 @@ func (c *Call) ActualCosts() (texts []string) {
 
 // concludeCaller takes the answer to a caller's one call. Whatever the receiver says reaches the caller,
 // so only a call with no answer at all is not delivered.
-func (l *line) concludeCaller(call receiver.Call, it *Item, a *message.Answer, now Instant) {
-	l.keepPause(l.route.receiver.Answered(&l.receiver, call, a, &receiver.History{}, false, now))
+func (x *answerer) concludeCaller(l *line, call receiver.Call, it *Item, a *message.Answer, now Instant) {
+	x.keepPause(l, x.route.receiver.Answered(&l.receiver, call, a, &receiver.History{}, false, now))
 	it.Attempts++
 	if a.Status == 0 && a.Outcome != message.Delivered {
 		it.Disposition = &Disposition{Reason: message.ReasonNoAnswer, Detail: a.Detail, Drop: true}
@@ -143,14 +143,14 @@ func (r *Route) earliestStart(it *Item, last bool, now Instant) (at Instant, why
 	if hold.Until != Never && (hold.Reason == receiver.Throttled || hold.Reason == receiver.Quota) {
 		at = max(at, hold.Until)
 	}
-	if opens := r.opensAt(it, at); opens > at && opens != Never {
+	if opens := r.hours.opensAt(it, at); opens > at && opens != Never {
 		at, why = opens, cause("the route's hours")
 	}
 	for i, limit := range r.limits {
 		d := &r.demands[i]
 		n, others := d.of(it), int64(0)
 		// A refund can bring a turn forward, and an entry that is still to come can change the rule.
-		if d.actual != nil && r.receiver.Calls()+ahead > 0 || !r.ruleKnown(i, it, now) {
+		if d.actual != nil && r.receiver.Calls()+ahead > 0 || !r.entries.ruleKnown(i, it, now) {
 			continue
 		}
 		if !d.cost.Varies() && (d.key == nil || d.perLine) {

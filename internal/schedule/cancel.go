@@ -7,11 +7,12 @@ import (
 
 // Cancel has one message dropped, in place of its next call. That holds until Uncancel, wherever the message
 // is. The key of its line, and where it was last seen parked, only let that happen sooner.
-func (r *Route) Cancel(id stored.Identity, key string, parked stored.Ref, now Instant) {
-	if r.purges.cancelled == nil {
-		r.purges.cancelled = map[stored.Identity]bool{}
+func (p *Purges) Cancel(id stored.Identity, key string, parked stored.Ref, now Instant) {
+	r := p.route
+	if p.cancelled == nil {
+		p.cancelled = map[stored.Identity]bool{}
 	}
-	r.purges.cancelled[id], r.purges.unchecked = true, len(r.waits.inMemory)
+	p.cancelled[id], p.unchecked = true, len(r.waits.inMemory)
 	if rec := r.parked.records[parked.Record()]; rec != nil && rec.scheduled != nil {
 		r.waits.recall(rec.scheduled, now)
 	}
@@ -26,8 +27,8 @@ func (r *Route) Cancel(id stored.Identity, key string, parked stored.Ref, now In
 
 // DropCancelled looks through a bounded number of the messages that wait in memory for a time, and drops
 // the cancelled ones, whose time may be months away. It reports whether it has more to look through.
-func (r *Route) DropCancelled(now Instant) (more bool) {
-	p := &r.purges
+func (p *Purges) DropCancelled(now Instant) (more bool) {
+	r := p.route
 	// From the last, so that a removal, which moves the last wait, hides none.
 	for n := 0; n < walkStep; n++ {
 		p.unchecked = min(p.unchecked, len(r.waits.inMemory))
@@ -43,7 +44,7 @@ func (r *Route) DropCancelled(now Instant) (more bool) {
 }
 
 // Uncancel forgets a Cancel.
-func (r *Route) Uncancel(id stored.Identity) { delete(r.purges.cancelled, id) }
+func (p *Purges) Uncancel(id stored.Identity) { delete(p.cancelled, id) }
 
 // Empty reports whether every message that was published up to a time has been settled.
 func (r *Route) Empty(upTo Instant) bool { return r.backlog == 0 && r.state.Budgets.ReadPast(upTo) }

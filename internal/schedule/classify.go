@@ -42,7 +42,8 @@ type demand struct {
 func NewClassifier(shape Shape, limits []budget.Limit) (*Classifier, error) {
 	c := &Classifier{shape: shape}
 	var err error
-	if c.priority, err = template.ParseNumber(shape.Priority, 0); err != nil {
+	c.priority, err = template.ParseNumber(shape.Priority, 0)
+	if err != nil {
 		return nil, fmt.Errorf("priority: %w", err)
 	}
 	c.timing, err = parseTimingRules(shape)
@@ -73,7 +74,8 @@ func NewClassifier(shape Shape, limits []budget.Limit) (*Classifier, error) {
 // demandOf returns how a limit's need is found, and whether classified messages have what that takes.
 func (c *Classifier) demandOf(l budget.Limit) (d demand, known bool, err error) {
 	d = demand{keyText: l.Key, costText: l.Cost, perCall: l.Cost == "", perLine: !l.Shared && slices.Equal(c.lineKeys, []string{l.Key})}
-	if d.cost, err = template.ParseNumber(l.Cost, 1); err != nil {
+	d.cost, err = template.ParseNumber(l.Cost, 1)
+	if err != nil {
 		return d, false, fmt.Errorf("cost: %w", err)
 	}
 	if d.cost.Constant() < 0 {
@@ -86,7 +88,8 @@ func (c *Classifier) demandOf(l budget.Limit) (d demand, known bool, err error) 
 		}
 	}
 	if l.Key != "" {
-		if d.key, err = template.Parse(l.Key, template.Text); err != nil {
+		d.key, err = template.Parse(l.Key, template.Text)
+		if err != nil {
 			return d, false, fmt.Errorf("key: %w", err)
 		}
 	}
@@ -150,7 +153,8 @@ func (c *Classifier) Classify(it *Item) {
 func (c *Classifier) classify(it *Item) error {
 	m := &it.Message
 	var err error
-	if m.Key, err = c.key(m); err != nil {
+	m.Key, err = c.key(m)
+	if err != nil {
 		return fmt.Errorf("key: %w", err)
 	}
 	if c.timing.vary() {
@@ -168,7 +172,8 @@ func (c *Classifier) classify(it *Item) error {
 		return fmt.Errorf("priority: %w", err)
 	}
 	it.priority = clampPriority(priority)
-	if it.needs = nil; len(c.demands) == 0 {
+	it.needs = nil
+	if len(c.demands) == 0 {
 		return nil
 	}
 	it.needs = make([]need, len(c.demands))
@@ -177,12 +182,14 @@ func (c *Classifier) classify(it *Item) error {
 		if d.perLine {
 			n.key = m.Key
 		} else if d.key != nil {
-			if n.key, err = d.key.Render(m); err != nil {
+			n.key, err = d.key.Render(m)
+			if err != nil {
 				return fmt.Errorf("key: %w", err)
 			}
 		}
 		n.key = table.ShortKey(n.key)
-		if n.cost, err = d.cost.Of(m); err != nil {
+		n.cost, err = d.cost.Of(m)
+		if err != nil {
 			return fmt.Errorf("cost: %w", err)
 		}
 		if n.cost < 0 {

@@ -16,11 +16,11 @@ type estimate struct {
 	actual *template.ActualCost
 }
 
-// estimates returns the part of r.spends that is for limits with an actual cost.
-func (r *Route) estimates() (estimates []estimate) {
-	for i, s := range r.spends {
-		if actual := r.demands[i].actual; actual != nil {
-			estimates = append(estimates, estimate{r.limits[i], s.Budget.Key(), s.Cost, actual})
+// estimates returns the part of c.spends that is for limits with an actual cost.
+func (c *charger) estimates() (estimates []estimate) {
+	for i, s := range c.spends {
+		if actual := c.route.demands[i].actual; actual != nil {
+			estimates = append(estimates, estimate{c.route.limits[i], s.Budget.Key(), s.Cost, actual})
 		}
 	}
 	return estimates
@@ -53,7 +53,7 @@ func (c *Call) correct(costs []message.Cost, now Instant) {
 		}
 		actual := max(costs[i].Value, 0)
 		e.limit.Adjust(e.key, c.Started(), actual-e.cost, now)
-		r.survey.countActualCost(e.limit, e.cost, actual)
+		r.forecaster.countActualCost(e.limit, e.cost, actual)
 		if actual >= e.cost {
 			continue
 		}

@@ -8,8 +8,17 @@ import (
 	"github.com/shaper/shaper/internal/budget"
 )
 
-// The time to drain is the latest of several lower bounds: one for each line's own budgets, one for each budget
-// that lines share, and one for the receiver's speed. It assumes that every next attempt succeeds.
+// forecaster works out a route's time to drain, from the forecast of its last survey. That time is the latest of
+// several lower bounds: one for each line's own budgets, one for each budget that lines share, and one for the
+// receiver's speed. It assumes that every next attempt succeeds.
+type forecaster struct {
+	route *Route
+	flow  Flow
+	// actualCosts has the limits whose charges are corrected from the answers.
+	actualCosts map[*budget.Limiter]costRatio
+	// claim is what the route last needed of its shared limits, for the forecasts of the other routes.
+	claim claim
+}
 
 // Flow is what the caller has measured of a route, for the time to drain.
 type Flow struct {
@@ -21,15 +30,16 @@ type Flow struct {
 }
 
 // SetFlow takes effect from the next Report.
-func (r *Route) SetFlow(flow Flow) { r.survey.flow = flow }
+func (r *Route) SetFlow(flow Flow) { r.forecaster.flow = flow }
 
 // drainTolerance is the share by which what is not known may lengthen a time to drain that is still given.
 const drainTolerance = 0.2
 
 // drainedAt returns when the last message that now waits will have left, or Never if that cannot be worked out.
-func (r *Route) drainedAt(cause Cause, now Instant) Instant {
-	f, flow := &r.survey.complete.forecast, r.survey.flow
-	r.survey.claim = claim{}
+func (fc *forecaster) drainedAt(cause Cause, now Instant) Instant {
+	r := fc.route
+	f, flow := &r.survey.complete.forecast, fc.flow
+	fc.claim = claim{}
 	if cause >= Down || !slices.Equal(f.limits, r.limits) || len(f.loads) != len(r.limits) {
 		return Never
 	}
@@ -37,8 +47,8 @@ func (r *Route) drainedAt(cause Cause, now Instant) Instant {
 	if r.lines.Len() <= surveyLines {
 		waiting = f.messages
 	}
-	start, messages := max(now, r.receiver.PausedUntil(), r.openedAt), waiting+flow.Unread
-	end := max(start, f.slowestEnd, start+r.timeInCalls(messages, r.routeSlots()))
+	start, messages := max(now, r.receiver.PausedUntil(), r.hours.openedAt), waiting+flow.Unread
+	end := max(start, f.slowestEnd, start+fc.timeInCalls(messages, fc.routeSlots()))
 	slowedByReceiver := cause == Throttling && start == now
 	switch {
 	case flow.Out > 0 && (slowedByReceiver || cause == Saturated || cause == Flowing):
@@ -47,15 +57,15 @@ func (r *Route) drainedAt(cause Cause, now Instant) Instant {
 	case slowedByReceiver, messages > 0 && end == now && len(r.limits) == 0:
 		return Never
 	}
-	end = max(end, r.sharedEnd(messages, start, false))
-	r.survey.claim = claim{messages, end - now}
-	end = max(end, r.sharedEnd(messages, start, true), r.takingTurnsEnd(start))
+	end = max(end, fc.sharedEnd(messages, start, false))
+	fc.claim = claim{messages, end - now}
+	end = max(end, fc.sharedEnd(messages, start, true), fc.takingTurnsEnd(start))
 
-	latest := r.latestEnd(messages-f.messages, start)
-	if f.unknown || end >= algorithms.Never || r.mayChangeBy(end, messages) || float64(latest-now) > (1+drainTolerance)*float64(end-now) {
+	latest := fc.latestEnd(messages-f.messages, start)
+	if f.unknown || end >= algorithms.Never || fc.mayChangeBy(end, messages) || float64(latest-now) > (1+drainTolerance)*float64(end-now) {
 		return Never
 	}
-	end = r.withinHours(start, end, now)
+	end = fc.withinHours(start, end, now)
 	if maxWait := Instant(r.policy.MaxWait); maxWait > 0 && messages > f.messages {
 		end = min(end, now+maxWait)
 	} else if maxWait > 0 && messages > 0 {
@@ -69,14 +79,15 @@ func (r *Route) drainedAt(cause Cause, now Instant) Instant {
 
 // mayChangeBy reports whether the number of messages to send may change by much before a time, although none is
 // published. Scheduled messages may fall due, and others may turn out to overflow, be delayed or be superseded.
-func (r *Route) mayChangeBy(end Instant, messages int64) bool {
+func (fc *forecaster) mayChangeBy(end Instant, messages int64) bool {
+	r := fc.route
 	var doubtful int64
 	if r.waits.due.next() < end {
 		doubtful += r.waits.scheduled.messages
 	}
 	shape := &r.classifier.shape
 	if r.overflows || shape.NotBefore != "" || shape.CollapseKey != "" {
-		doubtful += r.survey.flow.Unread
+		doubtful += fc.flow.Unread
 	}
 	if shape.CollapseKey != "" {
 		doubtful += r.parked.count
@@ -88,9 +99,10 @@ func seconds(s float64) Instant { return Instant(min(s, 1e9) * float64(time.Seco
 
 // finish returns when the last of some messages could leave under one budget of the limit with index i. cost is
 // their mean, if that varies.
-func (r *Route) finish(i int, key string, messages int64, cost float64, from Instant) budget.Finish {
+func (fc *forecaster) finish(i int, key string, messages int64, cost float64, from Instant) budget.Finish {
+	r := fc.route
 	if !r.demands[i].perCall {
-		return r.limits[i].Finish(key, messages, r.chargeFor(i, cost), from)
+		return r.limits[i].Finish(key, messages, fc.chargeFor(i, cost), from)
 	}
 	size := int64(r.policy.BatchSize)
 	finish := r.limits[i].Finish(key, (messages+size-1)/size, 1, from)
@@ -102,7 +114,8 @@ func (r *Route) finish(i int, key string, messages int64, cost float64, from Ins
 
 // chargeFor returns what a message ends up being charged by the limit with index i, given the mean cost of
 // the messages if that varies.
-func (r *Route) chargeFor(i int, cost float64) float64 {
+func (fc *forecaster) chargeFor(i int, cost float64) float64 {
+	r := fc.route
 	d := &r.demands[i]
 	switch {
 	case d.perCall:
@@ -110,7 +123,7 @@ func (r *Route) chargeFor(i int, cost float64) float64 {
 	case !d.cost.Varies():
 		cost = float64(d.cost.Constant())
 	}
-	if ratio := r.survey.actualCosts[r.limits[i]]; ratio.estimated > 0 {
+	if ratio := fc.actualCosts[r.limits[i]]; ratio.estimated > 0 {
 		cost *= ratio.actual / ratio.estimated
 	}
 	return cost
@@ -119,25 +132,26 @@ func (r *Route) chargeFor(i int, cost float64) float64 {
 // costRatio compares what recent calls were charged with what their answers said that they cost.
 type costRatio struct{ estimated, actual float64 }
 
-func (s *survey) countActualCost(limit *budget.Limiter, estimated, actual int64) {
+func (fc *forecaster) countActualCost(limit *budget.Limiter, estimated, actual int64) {
 	const kept = 0.99
-	if s.actualCosts == nil {
-		s.actualCosts = map[*budget.Limiter]costRatio{}
+	if fc.actualCosts == nil {
+		fc.actualCosts = map[*budget.Limiter]costRatio{}
 	}
-	old := s.actualCosts[limit]
-	s.actualCosts[limit] = costRatio{kept*old.estimated + float64(estimated), kept*old.actual + float64(actual)}
+	old := fc.actualCosts[limit]
+	fc.actualCosts[limit] = costRatio{kept*old.estimated + float64(estimated), kept*old.actual + float64(actual)}
 }
 
 // lineSlots returns the fixed cap on one line's calls in flight, or zero if there is none.
-func (r *Route) lineSlots() int {
-	if r.policy.Ordered {
+func (fc *forecaster) lineSlots() int {
+	if fc.route.policy.Ordered {
 		return 1
 	}
-	return r.policy.ConcurrencyPerKey
+	return fc.route.policy.ConcurrencyPerKey
 }
 
 // routeSlots returns the calls that the route may have in flight, or zero if that follows its limits.
-func (r *Route) routeSlots() int {
+func (fc *forecaster) routeSlots() int {
+	r := fc.route
 	if r.policy.Concurrency == 0 && r.policy.Limited {
 		return 0
 	}
@@ -145,24 +159,25 @@ func (r *Route) routeSlots() int {
 }
 
 // timeInCalls returns how long messages take to leave through a number of slots. Zero slots are no cap.
-func (r *Route) timeInCalls(messages int64, slots int) Instant {
+func (fc *forecaster) timeInCalls(messages int64, slots int) Instant {
 	if slots == 0 {
 		return 0
 	}
-	return seconds(float64(messages/int64(r.policy.BatchSize)) / float64(slots) * r.receiver.Latency().Seconds())
+	return seconds(float64(messages/int64(fc.route.policy.BatchSize)) / float64(slots) * fc.route.receiver.Latency().Seconds())
 }
 
 // sharedEnd returns when the budgets that lines share could have let all messages out. With rivals, other routes
 // take their part of shared limits.
-func (r *Route) sharedEnd(messages int64, start Instant, rivals bool) (end Instant) {
+func (fc *forecaster) sharedEnd(messages int64, start Instant, rivals bool) (end Instant) {
+	r := fc.route
 	f := &r.survey.complete.forecast
 	for i, d := range r.demands {
 		ld := &f.loads[i]
 		finish := func(key string, messages int64) Instant {
 			if rivals {
-				return r.finishAmongRivals(i, key, messages, start)
+				return fc.finishAmongRivals(i, key, messages, start)
 			}
-			return r.finish(i, key, messages, ld.meanCost(), start).At
+			return fc.finish(i, key, messages, ld.meanCost(), start).At
 		}
 		switch {
 		case rivals && !r.limits[i].Shared:
@@ -178,18 +193,18 @@ func (r *Route) sharedEnd(messages int64, start Instant, rivals bool) (end Insta
 	var later int64
 	for _, rel := range slices.Backward(f.releases[:]) {
 		if later += rel.messages; rel.messages > 0 {
-			end = max(end, r.routeEnd(later, max(rel.at, start)))
+			end = max(end, fc.routeEnd(later, max(rel.at, start)))
 		}
 	}
 	return end
 }
 
 // routeEnd returns when the limits without a key could have let a number of messages out.
-func (r *Route) routeEnd(messages int64, from Instant) Instant {
+func (fc *forecaster) routeEnd(messages int64, from Instant) Instant {
 	end := from
-	for i, d := range r.demands {
+	for i, d := range fc.route.demands {
 		if d.key == nil {
-			end = max(end, r.finish(i, "", messages, r.survey.complete.forecast.loads[i].meanCost(), from).At)
+			end = max(end, fc.finish(i, "", messages, fc.route.survey.complete.forecast.loads[i].meanCost(), from).At)
 		}
 	}
 	return end
@@ -197,8 +212,8 @@ func (r *Route) routeEnd(messages int64, from Instant) Instant {
 
 // takingTurnsEnd returns when the slowest line ends, given that it first takes turns with shorter lines under the
 // route's limits, and only then goes at its own pace.
-func (r *Route) takingTurnsEnd(start Instant) (end Instant) {
-	f := &r.survey.complete.forecast
+func (fc *forecaster) takingTurnsEnd(start Instant) (end Instant) {
+	f := &fc.route.survey.complete.forecast
 	if f.slowest == nil || f.slowest.priority > f.priority {
 		return 0
 	}
@@ -212,7 +227,7 @@ func (r *Route) takingTurnsEnd(start Instant) (end Instant) {
 			break
 		}
 		sent, longer = sent+length.messages, longer-length.lines
-		own, _ := f.lineEnd(f.slowest, f.slowest.waiting()-turns, r.routeEnd(sent+longer*turns, start))
+		own, _ := f.lineEnd(f.slowest, f.slowest.waiting()-turns, fc.routeEnd(sent+longer*turns, start))
 		end = max(end, own)
 	}
 	return end
@@ -220,7 +235,8 @@ func (r *Route) takingTurnsEnd(start Instant) (end Instant) {
 
 // latestEnd returns the end in the worst case for what the survey could not see. Messages whose keys are not
 // known may all be for one budget, and those whose cost is not known may take any time.
-func (r *Route) latestEnd(unseen int64, start Instant) (end Instant) {
+func (fc *forecaster) latestEnd(unseen int64, start Instant) (end Instant) {
+	r := fc.route
 	f := &r.survey.complete.forecast
 	for i, d := range r.demands {
 		ld := &f.loads[i]
@@ -228,9 +244,9 @@ func (r *Route) latestEnd(unseen int64, start Instant) (end Instant) {
 			return Never
 		}
 		if unplaced := ld.unplaced + max(unseen, 0); unplaced > 0 && d.key != nil && !d.perLine {
-			end = max(end, r.finish(i, "", unplaced, ld.meanCost(), start).At)
+			end = max(end, fc.finish(i, "", unplaced, ld.meanCost(), start).At)
 			for key, n := range ld.byBudget {
-				end = max(end, r.finish(i, key, n+unplaced, ld.meanCost(), start).At)
+				end = max(end, fc.finish(i, key, n+unplaced, ld.meanCost(), start).At)
 			}
 		}
 	}
@@ -247,7 +263,8 @@ func (r *Route) latestEnd(unseen int64, start Instant) (end Instant) {
 
 // withinHours stretches the time from start to end over the route's hours. Where the closed hours would refill a
 // slow limit, or differ from line to line, it returns Never unless all is done before they begin.
-func (r *Route) withinHours(start, end, now Instant) Instant {
+func (fc *forecaster) withinHours(start, end, now Instant) Instant {
+	r := fc.route
 	zone, slowest := r.classifier.timing.zone, r.survey.complete.forecast.slowest
 	if r.policy.Hours.IsZero() || end <= start {
 		return end
@@ -257,7 +274,7 @@ func (r *Route) withinHours(start, end, now Instant) Instant {
 		if slowest == nil || slowest.front.first == nil || slowest.front.first.Disposition != nil {
 			return Never
 		}
-		zone, start = r.zoneFor(slowest.front.first, now), min(max(start, slowest.openedAt), end)
+		zone, start = r.hours.zoneFor(slowest.front.first, now), min(max(start, slowest.openedAt), end)
 		if zone == nil {
 			return Never
 		}

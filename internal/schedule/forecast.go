@@ -71,9 +71,6 @@ func (ld *load) meanCost() float64 {
 	return ld.cost / ld.weight
 }
 
-// sampleSize is how many messages of each of the route's lines a survey looks at.
-func (r *Route) sampleSize() int { return surveyMessages / min(max(r.lines.Len(), 1), surveyLines) }
-
 // add takes a line that has waiting messages.
 func (f *forecast) add(l *line, now Instant) {
 	r, waiting := l.route, l.waiting()
@@ -95,7 +92,7 @@ func (f *forecast) add(l *line, now Instant) {
 	}
 	end, last := f.lineEnd(l, waiting, start)
 	f.release(last, now)
-	if retry := l.lastRetry(); retry > end {
+	if retry := sampleOf(l).lastRetry(); retry > end {
 		end = retry
 	}
 	if f.slowest == nil || end > f.slowestEnd || end == f.slowestEnd && waiting > f.slowest.waiting() {
@@ -117,14 +114,14 @@ func (ld *load) add(l *line, d *demand) {
 	if !spread && !d.cost.Varies() {
 		return
 	}
-	if cost, seen := l.meanCost(d); seen {
+	if cost, seen := sampleOf(l).meanCost(d); seen {
 		ld.cost, ld.weight = ld.cost+cost*float64(l.waiting()), ld.weight+float64(l.waiting())
 	}
 	if !spread {
 		return
 	}
 	unseen, oneKey, key := l.waiting(), true, ""
-	l.sample(func(it *Item) {
+	sampleOf(l).each(func(it *Item) {
 		own := d.of(it).key
 		oneKey = oneKey && (unseen == l.waiting() || own == key)
 		key, unseen = own, unseen-1
@@ -148,10 +145,20 @@ func (ld *load) place(key string, messages int64) {
 	}
 }
 
-// sample visits the first of the line's messages that are in memory, and will be sent.
-func (l *line) sample(visit func(*Item)) {
-	left := l.route.sampleSize()
-	for _, items := range [...]*list{&l.front, &l.back} {
+// sample is the part of a line that a survey looks at: at most size of its messages, and of its waits.
+type sample struct {
+	line *line
+	size int
+}
+
+func sampleOf(l *line) sample {
+	return sample{l, surveyMessages / min(max(l.route.lines.Len(), 1), surveyLines)}
+}
+
+// each visits the first of the line's messages that are in memory, and will be sent.
+func (s sample) each(visit func(*Item)) {
+	left := s.size
+	for _, items := range [...]*list{&s.line.front, &s.line.back} {
 		for it := items.first; it != nil && left > 0; it, left = items.after(it), left-1 {
 			if it.Disposition == nil {
 				visit(it)
@@ -160,10 +167,10 @@ func (l *line) sample(visit func(*Item)) {
 	}
 }
 
-// meanCost returns the mean cost of a sample of the line's messages, and false if none is in memory.
-func (l *line) meanCost(d *demand) (cost float64, seen bool) {
+// meanCost returns the mean cost of the sample's messages, and false if none is in memory.
+func (s sample) meanCost(d *demand) (cost float64, seen bool) {
 	var messages float64
-	l.sample(func(it *Item) { cost, messages = cost+float64(d.of(it).cost), messages+1 })
+	s.each(func(it *Item) { cost, messages = cost+float64(d.of(it).cost), messages+1 })
 	return cost / max(messages, 1), messages > 0
 }
 
@@ -192,14 +199,14 @@ func (l *line) startsAt(now Instant) Instant {
 }
 
 // lastRetry returns when the last of a sample of the messages that have left the line for a time returns.
-func (l *line) lastRetry() (last Instant) {
-	t := l.waits.first
-	for n := 0; t != nil && n < l.route.sampleSize(); n++ {
+func (s sample) lastRetry() (last Instant) {
+	t := s.line.waits.first
+	for n := 0; t != nil && n < s.size; n++ {
 		t = t.prev // The newest waits tend to end last.
 		if t.due != Never {
 			last = max(last, t.due)
 		}
-		if t == l.waits.first {
+		if t == s.line.waits.first {
 			break
 		}
 	}
@@ -211,8 +218,8 @@ func (l *line) lastRetry() (last Instant) {
 func (f *forecast) lineEnd(l *line, messages int64, start Instant) (end Instant, last release) {
 	r := l.route
 	end, last = start, release{start, messages}
-	if slots := r.lineSlots(); slots > 0 {
-		end += r.timeInCalls(messages, slots)
+	if slots := r.forecaster.lineSlots(); slots > 0 {
+		end += r.forecaster.timeInCalls(messages, slots)
 	}
 	for i := range r.demands {
 		d := &r.demands[i]
@@ -221,11 +228,11 @@ func (f *forecast) lineEnd(l *line, messages int64, start Instant) (end Instant,
 		}
 		cost := f.loads[i].meanCost()
 		if d.cost.Varies() {
-			if own, seen := l.meanCost(d); seen {
+			if own, seen := sampleOf(l).meanCost(d); seen {
 				cost = own
 			}
 		}
-		finish := r.finish(i, l.key, messages, cost, start)
+		finish := r.forecaster.finish(i, l.key, messages, cost, start)
 		if finish.At > end && finish.Together > 1 {
 			last = release{finish.At, finish.Together}
 		}

@@ -77,12 +77,12 @@ func (r *Route) ReportKey(key string, now Instant) KeyReport {
 			budgetKey = table.ShortKey(r.classifier.BudgetKey(d.keyText, key))
 		}
 		if r.entries != nil && r.entries.Limits[i] != nil {
-			unknown = r.CheckEntry(budgetKey, now)
+			unknown = r.entries.Check(budgetKey, now)
 		}
 		rep.BudgetKeys, rep.Unknown = append(rep.BudgetKeys, budgetKey), append(rep.Unknown, unknown)
 	}
 	if l == nil || l.waiting() == 0 {
-		if cause, why := r.explain(now); cause >= Throttling {
+		if cause, why := (explainer{r, now}).wholeRoute(); cause >= Throttling {
 			rep.HeldBy = why
 		} else if r.pausedKeys[table.ShortKey(key)] {
 			rep.HeldBy = "an operator paused it"
@@ -90,7 +90,7 @@ func (r *Route) ReportKey(key string, now Instant) KeyReport {
 		return rep
 	}
 	rep.Waiting = l.waiting()
-	_, rep.HeldBy = l.explain(now)
+	_, rep.HeldBy = explainer{r, now}.line(l)
 	oldest := l.since()
 	if l.waits.first != nil {
 		oldest = min(oldest, l.waits.first.born)

@@ -11,6 +11,7 @@ import (
 // lineSet is a route's lines.
 type lineSet struct {
 	table.Table[*line]
+	route *Route
 	// only is the line of a route without keys.
 	only *line
 	// bySize has the lines that have messages in memory, by their sizeClass.
@@ -33,37 +34,38 @@ const (
 	lineStates
 )
 
-// lineOf returns the line of a key, and creates it if it has none.
-func (r *Route) lineOf(key string) *line {
-	if r.lines.only != nil {
-		return r.lines.only
+// of returns the line of a key, and creates it if it has none.
+func (s *lineSet) of(key string) *line {
+	if s.only != nil {
+		return s.only
 	}
-	return r.lineOfShortKey(table.ShortKey(key))
+	return s.ofShortKey(table.ShortKey(key))
 }
 
-// lineOfShortKey is lineOf for a key that has been through table.ShortKey.
-func (r *Route) lineOfShortKey(key string) *line {
-	if l := r.lines.Get(key); l != nil {
+// ofShortKey does the same for a key that has been through table.ShortKey.
+func (s *lineSet) ofShortKey(key string) *line {
+	if l := s.Get(key); l != nil {
 		return l
 	}
-	return r.newLine(key)
+	return s.create(key)
 }
 
-// newLine takes a key that has been through table.ShortKey.
-func (r *Route) newLine(key string) *line {
+// create adds the line of a key that has been through table.ShortKey.
+func (s *lineSet) create(key string) *line {
+	r := s.route
 	l := &line{key: strings.Clone(key), route: r, receiver: r.receiver.NewLine(), turn: r.s.nextTurn()}
-	r.lines.Add(l)
+	s.Add(l)
 	if !r.classifier.Keyed() {
-		r.lines.only = l
+		s.only = l
 	}
 	return l
 }
 
 // retire forgets a line that has nothing in it, once it is no longer needed to remember how the
 // receiver has been treating it.
-func (l *line) retire(now Instant) {
-	r := l.route
-	if l == r.lines.only || l.waits.messages > 0 || l.unsettled > 0 || l.connecting {
+func (s *lineSet) retire(l *line, now Instant) {
+	r := s.route
+	if l == s.only || l.waits.messages > 0 || l.unsettled > 0 || l.connecting {
 		return
 	}
 	until := l.receiver.ForgetAt()
@@ -75,7 +77,7 @@ func (l *line) retire(now Instant) {
 		r.state.Values.Set(checkpoint.PausePrefix+l.key, "")
 	}
 	r.entries.forget(l)
-	r.lines.Remove(l.key)
+	s.Remove(l.key)
 }
 
 // updateState keeps the route's count of the lines in each state.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/lookup"
 	"github.com/shaper/shaper/internal/timing"
 	"github.com/shaper/shaper/message"
@@ -13,7 +14,7 @@ import (
 
 // Lookup is where a route finds its messages' entries, and what it needs of them.
 type Lookup struct {
-	// Table may change only between two calls to the scheduler. EntriesChanged must follow.
+	// Table may change only between two calls to the scheduler. Entries.Changed must follow.
 	Table *lookup.Table
 	// Limits has one element for each of the policy's limits, which is nil unless entries give its rule.
 	Limits []*lookup.Limit
@@ -21,10 +22,12 @@ type Lookup struct {
 	Read func(*message.Entry) ([]string, error)
 }
 
-// entries is the state of a route that has a lookup. An entry is checked, and its rules are put in
-// force, when a message first needs it, so tenants that send nothing cost only their rows.
-type entries struct {
+// Entries gives the messages of a route with a lookup their entries. An entry is checked, and its rules are put
+// in force, when a message first needs it, so tenants that send nothing cost only their rows.
+// A route without a lookup has a nil *Entries, on which Of returns nil.
+type Entries struct {
 	Lookup
+	route *Route
 	// key finds a message's key in the table.
 	key demand
 	// settings counts the calls of SetLookup. A row with this number in Accepted is usable.
@@ -46,50 +49,53 @@ type entryHold struct {
 // SetLookup must come before each SetPolicy of a route whose Shape has a Bucket.
 func (r *Route) SetLookup(l Lookup) {
 	if r.entries == nil {
-		r.entries = &entries{key: r.classifier.entryKey, linesOf: map[string]map[*line]struct{}{}, keyOf: map[*line]string{}}
+		r.entries = &Entries{route: r, key: r.classifier.entryKey, linesOf: map[string]map[*line]struct{}{}, keyOf: map[*line]string{}}
 	}
 	r.entries.Lookup, r.entries.held = l, map[*line]entryHold{}
 	r.entries.settings++
 }
 
+// Entries returns the route's entries, or nil if it has no lookup.
+func (r *Route) Entries() *Entries { return r.entries }
+
 // dropUnusedRules takes the rules that entries gave away from the limits that no longer have {lookup.…}.
-func (r *Route) dropUnusedRules(now Instant) {
-	for i, limit := range r.limits {
-		if r.entries == nil || r.entries.Limits[i] == nil {
+// e may be nil.
+func (e *Entries) dropUnusedRules(limits []*budget.Limiter, now Instant) {
+	for i, limit := range limits {
+		if e == nil || e.Limits[i] == nil {
 			limit.ClearRules(now)
 		}
 	}
 }
 
-// EntriesChanged puts changes of the table in force, and ends the outages of the lines that use them.
-func (r *Route) EntriesChanged(changes []lookup.Change, now Instant) {
-	e := r.entries
+// Changed puts changes of the table in force, and ends the outages of the lines that use them.
+func (e *Entries) Changed(changes []lookup.Change, now Instant) {
 	for _, c := range changes {
 		if c.Old != nil && c.Old.Accepted != 0 {
 			// The key has budgets, perhaps shared with other routes, which must follow the new rule from now on.
-			_, _ = r.entry(c.Key, now)
+			_, _ = e.entry(c.Key, now)
 		}
 		if !e.key.perLine {
 			for l := range e.linesOf[c.Key] {
-				l.entryChanged(c, now)
+				e.lineChanged(l, c, now)
 			}
-		} else if l := r.lines.Get(c.Key); l != nil {
-			l.entryChanged(c, now)
+		} else if l := e.route.lines.Get(c.Key); l != nil {
+			e.lineChanged(l, c, now)
 		}
 	}
 }
 
-// LookupRecovered is called when the table's Problem has ended.
-func (r *Route) LookupRecovered(now Instant) {
-	r.entries.held = map[*line]entryHold{}
-	r.startSweep(taskWake, now)
+// Recovered is called when the table's Problem has ended.
+func (e *Entries) Recovered(now Instant) {
+	e.held = map[*line]entryHold{}
+	e.route.startSweep(taskWake, now)
 }
 
-func (l *line) entryChanged(c lookup.Change, now Instant) {
-	r := l.route
-	delete(r.entries.held, l)
+func (e *Entries) lineChanged(l *line, c lookup.Change, now Instant) {
+	r := e.route
+	delete(e.held, l)
 	l.openedAt = min(l.openedAt, now) // The zone may have changed.
-	if r.entries.changesCalls(c) {
+	if e.changesCalls(c) {
 		l.visit(taskEndOutage, r.waits.lastNumber, math.MaxInt, now)
 		return
 	}
@@ -99,7 +105,7 @@ func (l *line) entryChanged(c lookup.Change, now Instant) {
 }
 
 // changesCalls reports whether calls may be different after a change.
-func (e *entries) changesCalls(c lookup.Change) bool {
+func (e *Entries) changesCalls(c lookup.Change) bool {
 	row, missing := e.Table.Find(c.Key)
 	if missing != nil || c.Old == nil {
 		return missing == nil
@@ -110,14 +116,13 @@ func (e *entries) changesCalls(c lookup.Change) bool {
 }
 
 // entry returns a key's entry if it is usable. Its rules are then in force.
-func (r *Route) entry(key string, now Instant) (*message.Entry, error) {
-	e := r.entries
+func (e *Entries) entry(key string, now Instant) (*message.Entry, error) {
 	row, err := e.Table.Find(key)
 	if err != nil {
 		return nil, err
 	}
 	if row.Accepted != e.settings {
-		if err := r.accept(key, row.Entry, now); err != nil {
+		if err := e.accept(key, row.Entry, now); err != nil {
 			return nil, fmt.Errorf("its lookup entry cannot be used: %w", err)
 		}
 		row.Accepted = e.settings
@@ -125,8 +130,8 @@ func (r *Route) entry(key string, now Instant) (*message.Entry, error) {
 	return row.Entry, nil
 }
 
-func (r *Route) accept(key string, entry *message.Entry, now Instant) error {
-	for i, limit := range r.entries.Limits {
+func (e *Entries) accept(key string, entry *message.Entry, now Instant) error {
+	for i, limit := range e.Limits {
 		if limit == nil {
 			continue
 		}
@@ -134,23 +139,23 @@ func (r *Route) accept(key string, entry *message.Entry, now Instant) error {
 		if err != nil {
 			return err
 		}
-		if err := r.limits[i].SetRule(key, rule, now); err != nil {
+		if err := e.route.limits[i].SetRule(key, rule, now); err != nil {
 			return err
 		}
 	}
-	if _, err := r.classifier.timing.zoneIn(entry); err != nil {
+	if _, err := e.route.classifier.timing.zoneIn(entry); err != nil {
 		return fmt.Errorf("timezone: %w", err)
 	}
-	_, err := r.entries.Read(entry)
+	_, err := e.Read(entry)
 	return err
 }
 
-// Entry returns a message's entry as it is now, or nil if it has none that is usable.
-func (r *Route) Entry(it *Item, now Instant) *message.Entry {
-	if r.entries == nil {
+// Of returns a message's entry as it is now, or nil if it has none that is usable.
+func (e *Entries) Of(it *Item, now Instant) *message.Entry {
+	if e == nil {
 		return nil
 	}
-	entry, _ := r.entry(r.entries.key.of(it).key, now)
+	entry, _ := e.entry(e.key.of(it).key, now)
 	return entry
 }
 
@@ -166,39 +171,39 @@ func (rules *timingRules) zoneIn(entry *message.Entry) (*time.Location, error) {
 	return timing.Zone(name)
 }
 
-// lookedUpZone returns the zone in a message's entry, or nil if the entry is not usable.
-func (r *Route) lookedUpZone(it *Item, now Instant) (zone *time.Location) {
-	if entry := r.Entry(it, now); entry != nil {
-		zone, _ = r.classifier.timing.zoneIn(entry) // A usable entry has a zone.
+// zoneOf returns the zone in a message's entry, or nil if the entry is not usable.
+func (e *Entries) zoneOf(it *Item, now Instant) (zone *time.Location) {
+	if entry := e.Of(it, now); entry != nil {
+		zone, _ = e.route.classifier.timing.zoneIn(entry) // A usable entry has a zone.
 	}
 	return zone
 }
 
-// CheckEntry reports why the entry with the given key is not usable.
-func (r *Route) CheckEntry(key string, now Instant) error {
-	_, err := r.entry(key, now)
+// Check reports why the entry with the given key is not usable.
+func (e *Entries) Check(key string, now Instant) error {
+	_, err := e.entry(key, now)
 	return err
 }
 
 // ruleKnown reports whether a message can be judged by the limit with the given index. It cannot while the
 // entry that gives the limit's rule is unusable.
-func (r *Route) ruleKnown(limit int, it *Item, now Instant) bool {
-	return r.entries == nil || r.entries.Limits[limit] == nil || r.Entry(it, now) != nil
+func (e *Entries) ruleKnown(limit int, it *Item, now Instant) bool {
+	return e == nil || e.Limits[limit] == nil || e.Of(it, now) != nil
 }
 
 // lookUp gives the line's first message its entry. If there is none to use, it holds the line until
 // the entry changes, and reports false.
-func (l *line) lookUp(now Instant) bool {
-	r, e, first := l.route, l.route.entries, l.front.first
+func (e *Entries) lookUp(l *line, now Instant) bool {
+	r, first := e.route, l.front.first
 	key := e.key.of(first).key
 	e.follow(l, key)
-	entry, err := r.entry(key, now)
+	entry, err := e.entry(key, now)
 	if e.Table.Problem != nil {
 		err = e.Table.Problem
 	}
 	if err != nil {
 		e.held[l] = entryHold{err, first.born}
-		r.shedIfCrowded(l, Never-now)
+		r.parked.shedIfCrowded(l, Never-now)
 		return false
 	}
 	delete(e.held, l)
@@ -206,28 +211,27 @@ func (l *line) lookUp(now Instant) bool {
 	return true
 }
 
-// shareEntry gives it the entry of first, and reports false if it needs another.
-func (r *Route) shareEntry(first, it *Item) bool {
-	if r.entries == nil {
+// share gives it the entry of first, and reports false if it needs another.
+func (e *Entries) share(first, it *Item) bool {
+	if e == nil {
 		return true
 	}
 	it.Entry = first.Entry
-	return r.entries.key.of(it).key == r.entries.key.of(first).key
+	return e.key.of(it).key == e.key.of(first).key
 }
 
-// awaitsEntry reports whether a line whose first message is parked is still held for that message's entry.
-func (l *line) awaitsEntry(now Instant) bool {
-	if l.route.entries == nil {
+// holds reports whether a line whose first message is parked is still held for that message's entry.
+func (e *Entries) holds(l *line, now Instant) bool {
+	if e == nil {
 		return false
 	}
-	h, held := l.route.entries.held[l]
-	maxWait := Instant(l.route.policy.MaxWait)
+	h, held := e.held[l]
+	maxWait := Instant(e.route.policy.MaxWait)
 	return held && (maxWait == 0 || now < h.born+maxWait)
 }
 
-// explainEntry says why a line is held for its entry.
-func (l *line) explainEntry() string {
-	e := l.route.entries
+// explain says why a line is held for its entry.
+func (e *Entries) explain(l *line) string {
 	switch h, held := e.held[l]; {
 	case !held:
 		return "its lookup entry is being read"
@@ -239,7 +243,7 @@ func (l *line) explainEntry() string {
 }
 
 // follow has a line told of changes to one key, in place of any other.
-func (e *entries) follow(l *line, key string) {
+func (e *Entries) follow(l *line, key string) {
 	if e.key.perLine || e.keyOf[l] == key {
 		return
 	}
@@ -251,7 +255,7 @@ func (e *entries) follow(l *line, key string) {
 }
 
 // forget removes all that is known of a line. e may be nil.
-func (e *entries) forget(l *line) {
+func (e *Entries) forget(l *line) {
 	if e == nil {
 		return
 	}

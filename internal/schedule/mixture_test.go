@@ -125,7 +125,7 @@ func (m *mixture) act() {
 	case 6:
 		m.route.Reset(nil, m.now)
 	case 7:
-		m.route.Purge(oneOf(m.random, nil, new("k1")), time.Unix(0, int64(m.now)-int64(10*time.Second)), m.now)
+		m.route.Purges().Purge(oneOf(m.random, nil, new("k1")), time.Unix(0, int64(m.now)-int64(10*time.Second)), m.now)
 	case 8:
 		m.change(func(p *Policy) {
 			p.CollapseWait, p.BatchSize, p.Paused = oneOf(m.random, 0, time.Second), oneOf(m.random, 1, 3, 5), m.random.IntN(4) == 0

@@ -37,7 +37,7 @@ func (x *parkIndex) wanted(now Instant) bool {
 	case since != 0 && now > since+longWaitDelay:
 	case x.crowded() && r.waits.scheduled.messages > 0:
 		// Scheduled messages that are due cannot leave memory while they are behind one that is not parked.
-	case !r.classifier.Keyed() && !r.Collapses() && len(r.waits.inMemory) == 0 && r.failedProbes < lookFurtherAfter || !r.source.Congested():
+	case !r.classifier.Keyed() && !r.Collapses() && len(r.waits.inMemory) == 0 && r.answerer.failedProbes < lookFurtherAfter || !r.source.Congested():
 		return false
 	}
 	return r.source.CanPark()
@@ -81,8 +81,8 @@ func (x *parkIndex) choose(now Instant) (items []*Item) {
 	}
 	all := x.hidesUpdates()
 	if l := r.lines.only; l != nil {
-		if all || l.split() && x.crowded() || r.failedProbes >= lookFurtherAfter {
-			r.failedProbes = min(r.failedProbes, lookFurtherAfter-1)
+		if all || l.split() && x.crowded() || r.answerer.failedProbes >= lookFurtherAfter {
+			r.answerer.failedProbes = min(r.answerer.failedProbes, lookFurtherAfter-1)
 			items = l.appendInSource(items)
 		}
 		return items
@@ -255,8 +255,8 @@ func (x *parkIndex) drop(it *Item) run {
 }
 
 // shedIfCrowded makes room at the cost of a line that has some time to wait.
-func (r *Route) shedIfCrowded(l *line, wait Instant) {
-	if r.parked.crowded() && wait > Instant(20*time.Millisecond) {
-		r.parked.shed(l, 0)
+func (x *parkIndex) shedIfCrowded(l *line, wait Instant) {
+	if x.crowded() && wait > Instant(20*time.Millisecond) {
+		x.shed(l, 0)
 	}
 }

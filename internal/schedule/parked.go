@@ -176,7 +176,7 @@ func (x *parkIndex) index(tag *stored.Tag, one run, now Instant) {
 		r.waits.schedule(one, due, tag.Sequence)
 		return
 	}
-	l, born := r.lineOfShortKey(tag.Key), max(published+r.publishLag(), due)
+	l, born := r.lines.ofShortKey(tag.Key), max(published+r.publishLag(), due)
 	if l.waiting() == 0 {
 		l.priority = tag.Priority
 	}

@@ -6,8 +6,9 @@ import "time"
 // for that write only when its turn had come, each call would wait for a round trip to NATS. So lines
 // that are about to send ask early. No others do, because a crash wastes what was written ahead.
 
-// lookahead knows how many calls a route starts in the time of a few writes.
+// lookahead decides which lines ask early, by how many calls a route starts in the time of a few writes.
 type lookahead struct {
+	route *Route
 	// calls counts the calls that have started. It is halved each time a span has passed since halvedAt.
 	calls    int
 	halvedAt Instant
@@ -22,18 +23,17 @@ const mostPrepaid = 2048
 const prepayWithin = Instant(time.Second)
 
 // writeTime returns how long the slowest of the route's journals last took to write.
-func (r *Route) writeTime() (longest Instant) {
-	for _, l := range r.limits {
+func (a *lookahead) writeTime() (longest Instant) {
+	for _, l := range a.route.limits {
 		longest = max(longest, Instant(l.WriteTime()))
 	}
 	return longest
 }
 
 // linesAhead returns how many lines should have credit, or be getting it.
-func (r *Route) linesAhead(now Instant) int {
+func (a *lookahead) linesAhead(now Instant) int {
 	// A request may wait for one write to end and then take another, and is made only so often.
-	span := min(4*r.writeTime()+Instant(20*time.Millisecond), prepayWithin)
-	a := &r.lookahead
+	span := min(4*a.writeTime()+Instant(20*time.Millisecond), prepayWithin)
 	if spans := (now - a.halvedAt) / span; spans > 0 {
 		a.calls, a.halvedAt = a.calls>>min(spans, 32), now
 	}
@@ -41,16 +41,17 @@ func (r *Route) linesAhead(now Instant) int {
 }
 
 // prepayNext follows a call that needed credit, and asks for the lines that will go next.
-func (r *Route) prepayNext(now Instant) {
-	ahead := min(r.linesAhead(now)+1, mostPrepaid)
-	r.lookahead.calls++
-	for i, s := range r.spends {
+func (a *lookahead) prepayNext(now Instant) {
+	r := a.route
+	ahead := min(a.linesAhead(now)+1, mostPrepaid)
+	a.calls++
+	for i, s := range r.charger.spends {
 		if g := gateOf(s.Budget); g != nil && r.limits[i].Key != "" {
 			g.prepay(1, now)
 		}
 	}
-	if now >= r.lookahead.nextAt {
-		r.lookahead.nextAt = now + max(r.writeTime()/2, Instant(5*time.Millisecond))
+	if now >= a.nextAt {
+		a.nextAt = now + max(a.writeTime()/2, Instant(5*time.Millisecond))
 		r.gate.prepay(ahead, now)
 	}
 }

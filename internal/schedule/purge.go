@@ -9,9 +9,11 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
-// purges says up to when waiting messages are to be dropped, for the route and for single lines.
-type purges struct {
-	route Instant
+// Purges drops the waiting messages that an operator no longer wants: those of a route, of a line, or single ones.
+type Purges struct {
+	route *Route
+	// all and lines say up to when messages are to be dropped, for the route and for single lines.
+	all   Instant
 	lines map[string]Instant
 	// cancelled has the single messages that are to be dropped.
 	cancelled map[stored.Identity]bool
@@ -22,41 +24,44 @@ type purges struct {
 	found, checking bool
 }
 
+// Purges returns the means to drop the route's waiting messages.
+func (r *Route) Purges() *Purges { return &r.purges }
+
 var purged = &Disposition{Reason: message.ReasonPurged, Detail: "an operator purged it", Drop: true}
 
 // before takes a key that has been through table.ShortKey.
-func (p *purges) before(key string) Instant { return max(p.route, p.lines[key]) }
+func (p *Purges) before(key string) Instant { return max(p.all, p.lines[key]) }
 
-func (p *purges) cover(it *Item) bool {
+func (p *Purges) cover(it *Item) bool {
 	if len(p.cancelled) > 0 && p.cancelled[it.Identity()] {
 		return true
 	}
-	before := p.route
+	before := p.all
 	if len(p.lines) > 0 {
 		before = p.before(table.ShortKey(it.Key))
 	}
 	return before != 0 && Instant(it.Published.UnixNano()) <= before
 }
 
-// mayBePurged reports whether the line's first message may be covered by a purge.
-func (l *line) mayBePurged() bool {
-	before := l.route.purges.before(l.key)
-	return before != 0 && l.since() <= before+l.route.publishLag()
+// mayCover reports whether the line's first message may be covered by a purge.
+func (p *Purges) mayCover(l *line) bool {
+	before := p.before(l.key)
+	return before != 0 && l.since() <= before+p.route.publishLag()
 }
 
 // Purge drops the messages of a route, or of one line, that were published up to a time, wherever they
 // wait. The caller repeats it until it reports that nothing is left to drop.
-func (r *Route) Purge(key *string, upTo time.Time, now Instant) (done bool) {
+func (p *Purges) Purge(key *string, upTo time.Time, now Instant) (done bool) {
+	r := p.route
 	before := Instant(upTo.UnixNano())
 	// Until these hold, more may turn up.
 	settled := now > before && r.state.Budgets.ReadPast(before) && r.waits.recalls == 0
 	if key != nil {
-		return r.purges.purgeLine(r, table.ShortKey(*key), before, now) && settled
+		return p.purgeLine(table.ShortKey(*key), before, now) && settled
 	}
-	p := &r.purges
 	switch {
-	case before > p.route:
-		p.route, p.checking = before, false
+	case before > p.all:
+		p.all, p.checking = before, false
 		r.startSweep(taskPurge|taskRecall, now)
 		return false
 	case r.sweep.tasks != 0:
@@ -72,7 +77,8 @@ func (r *Route) Purge(key *string, upTo time.Time, now Instant) (done bool) {
 	return done
 }
 
-func (p *purges) purgeLine(r *Route, key string, before, now Instant) (empty bool) {
+func (p *Purges) purgeLine(key string, before, now Instant) (empty bool) {
+	r := p.route
 	isNew := before > p.before(key)
 	if isNew {
 		if p.lines == nil {
@@ -88,5 +94,5 @@ func (p *purges) purgeLine(r *Route, key string, before, now Instant) (empty boo
 	case isNew && l != nil:
 		l.visit(taskPurge|taskRecall, r.waits.lastNumber, math.MaxInt, now)
 	}
-	return !isNew && r.sweep.tasks&taskRecall == 0 && (l == nil || !l.mayBePurged())
+	return !isNew && r.sweep.tasks&taskRecall == 0 && (l == nil || !p.mayCover(l))
 }

@@ -3,11 +3,7 @@ package schedule
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/shaper/shaper/internal/budget"
-	"github.com/shaper/shaper/internal/receiver"
 )
 
 // Cause is the kind of thing that holds a route back.
@@ -85,8 +81,8 @@ func (r *Route) Report(now Instant) Report {
 		rep.Oldest, rep.OldestUnheld = time.Duration(max(now-found.oldest, 0)), time.Duration(max(now-found.oldestUnheld, 0))
 		rep.Held = min(found.held, rep.Backlog)
 	}
-	if r.openedAt > now {
-		rep.Held = rep.Backlog + r.survey.flow.Unread
+	if r.hours.openedAt > now {
+		rep.Held = rep.Backlog + r.forecaster.flow.Unread
 	}
 	for _, l := range r.limits {
 		rep.Budgets = append(rep.Budgets, l.Len())
@@ -97,10 +93,10 @@ func (r *Route) Report(now Instant) Report {
 	if rep.Troubled > 0 && rep.Backlog > 0 && rep.Cause < KeysHeld {
 		rep.Cause, rep.HeldBy = KeysHeld, fmt.Sprintf("keys in trouble: %d", rep.Troubled)
 	}
-	if cause, why := r.explain(now); cause > Flowing && cause >= rep.Cause || cause > rep.Cause {
+	if cause, why := (explainer{r, now}).wholeRoute(); cause > Flowing && cause >= rep.Cause || cause > rep.Cause {
 		rep.Cause, rep.HeldBy = cause, why
 	}
-	if end := r.drainedAt(rep.Cause, now); end != Never {
+	if end := r.forecaster.drainedAt(rep.Cause, now); end != Never {
 		rep.Drain, rep.DrainKnown = time.Duration(max(end-now, 0)), true
 	}
 	return rep
@@ -113,7 +109,7 @@ func (rep *Report) addLine(l *line, othersFlow bool, now Instant) {
 	if l.waiting() == 0 && trouble == "" {
 		return
 	}
-	cause, why := l.explainWithTrouble(trouble, now)
+	cause, why := explainer{l.route, now}.troubledLine(l, trouble)
 	if keyed {
 		rep.Listed = append(rep.Listed, LineReport{l.wholeKey(), l.waiting(), why, trouble})
 	}
@@ -135,102 +131,4 @@ func (l *line) wholeKey() string {
 		return it.Key
 	}
 	return l.key
-}
-
-// explainWithTrouble is explain, but also gives the failure or the silence behind a line's trouble.
-func (l *line) explainWithTrouble(trouble string, now Instant) (Cause, string) {
-	cause, why := Idle, ""
-	if l.waiting() > 0 {
-		cause, why = l.explain(now)
-	}
-	failures, failure := l.receiver.Failures()
-	switch {
-	case trouble == troubleHanging:
-		return Saturated, "no call has been answered for " + receiver.Brief(l.receiver.Silence(now))
-	case failures == 0 || strings.Contains(why, failure):
-		return cause, why
-	case why == "":
-		return cause, "the last call failed: " + failure
-	}
-	return cause, why + "; the last call failed: " + failure
-}
-
-var receiverCauses = [...]Cause{receiver.Sound: Saturated, receiver.Throttling: Throttling, receiver.Down: Down}
-
-// explain says what holds back the route as a whole.
-func (r *Route) explain(now Instant) (Cause, string) {
-	switch state, why := r.receiver.State(now); {
-	case r.policy.Paused:
-		return Paused, "an operator paused it"
-	case len(r.blocked) > 0:
-		return Blocked, "a dead letter could not be stored"
-	case state != receiver.Sound && (r.backlog > r.waits.scheduled.messages || r.receiver.PausedUntil() > now):
-		return receiverCauses[state], why
-	case r.gate.waiting.len() > 0:
-		return r.gate.waiting.first().value.explainHold(r.hold, r.blocker, r.holdUntil, now)
-	case r.backlog > r.waits.scheduled.messages:
-		return Flowing, ""
-	case r.backlog > 0:
-		return Scheduled, "the next message is due in " + receiver.Brief(time.Duration(max(r.waits.due.next()-now, 0)))
-	}
-	return Idle, ""
-}
-
-// awaitsTurn reports whether only what holds back the whole route holds back the line.
-func (l *line) awaitsTurn() bool {
-	return l.waitsAt == &l.route.gate || l.queue == &l.route.s.ready
-}
-
-// explain says what holds back the line.
-func (l *line) explain(now Instant) (Cause, string) {
-	switch {
-	case l.awaitsTurn():
-		return l.route.explain(now)
-	case l.since() == Never && l.waits.first.group != nil && l.waits.first.group.first != 0:
-		return Scheduled, "messages wait for their collapse keys to be quiet"
-	case l.since() == Never && l.state == LineSound:
-		return Retrying, "failed messages wait for their next attempt"
-	case l.since() == Never && l.state != LinePaused && l.state != LineBlocked:
-		return l.explainHold(holdReceiver, nil, Never, now)
-	}
-	return l.explainHold(l.hold, l.blocker, l.wakesAt(), now)
-}
-
-func (l *line) explainHold(why hold, b *budget.Budget, until, now Instant) (Cause, string) {
-	left := time.Duration(max(until-now, 0))
-	switch why {
-	case holdLimit:
-		if left < time.Second {
-			return Pacing, b.Rule().String()
-		}
-		return Pacing, fmt.Sprintf("%s has no room for %s", b.Rule(), receiver.Brief(left))
-	case holdReceiver:
-		if text := l.route.receiver.Explain(&l.receiver, now); text != "" {
-			return receiverCauses[l.receiver.State(now)], text
-		}
-	case holdOrder:
-		return Saturated, "it is ordered, so one call is in flight, at " + receiver.Brief(l.route.receiver.Latency()) + " each"
-	case holdHours:
-		return Scheduled, "its hours open in " + receiver.Brief(left)
-	case holdRetry:
-		if first := l.front.first; first != nil && first.retryAt() <= now {
-			return Scheduled, "it is ordered, and its first message waits for its collapse key to be quiet"
-		}
-		return Retrying, "it is ordered, and its first message is tried again in " + receiver.Brief(left)
-	case holdBatch:
-		return Flowing, "a batch is filling"
-	case holdPaused:
-		return Paused, "an operator paused it"
-	case holdDeadLetter:
-		return Blocked, "a dead letter could not be stored"
-	case holdSaving:
-		return Flowing, "budgets are being written to NATS"
-	case holdLoading:
-		return Flowing, "parked messages are being read back"
-	case holdEntry:
-		return KeysHeld, l.explainEntry()
-	case holdConnecting:
-		return Saturated, "a connection is being made"
-	}
-	return Flowing, ""
 }

@@ -32,14 +32,15 @@ func (v *rival) spentWithin(d Instant) float64 {
 
 // rivalsFor returns the routes that go ahead of this route's messages, or take turns with them, at one budget
 // of the shared limit with index i.
-func (r *Route) rivalsFor(i int, key string, messages int64) (rivals []rival) {
+func (fc *forecaster) rivalsFor(i int, key string, messages int64) (rivals []rival) {
+	r := fc.route
 	own := &r.survey.complete.forecast
 	for _, state := range r.states[1:] {
 		if state.Budgets.Limiter(0) != r.limits[i] {
 			continue
 		}
 		for _, other := range r.s.spenders[state] {
-			f, theirs := &other.survey.complete.forecast, other.survey.claim
+			f, theirs := &other.survey.complete.forecast, other.forecaster.claim
 			at := slices.Index(other.limits, r.limits[i])
 			priority := f.priority
 			if f.lines == 0 {
@@ -48,8 +49,8 @@ func (r *Route) rivalsFor(i int, key string, messages int64) (rivals []rival) {
 			if other == r || at < 0 || priority < own.priority || !slices.Equal(f.limits, other.limits) {
 				continue
 			}
-			cost := other.chargeFor(at, f.loads[at].meanCost())
-			v := rival{backlog: float64(theirs.messages) * cost, perSecond: other.survey.flow.In * cost, takes: theirs.takes}
+			cost := other.forecaster.chargeFor(at, f.loads[at].meanCost())
+			v := rival{backlog: float64(theirs.messages) * cost, perSecond: other.forecaster.flow.In * cost, takes: theirs.takes}
 			if other.demands[at].key != nil {
 				v.backlog, v.perSecond = float64(min(f.loads[at].byBudget[key], theirs.messages))*cost, 0
 			}
@@ -66,8 +67,9 @@ func (r *Route) rivalsFor(i int, key string, messages int64) (rivals []rival) {
 
 // finishAmongRivals returns when the last of some messages could leave under one budget of a shared limit. It
 // returns Never if other routes keep nearly all of that budget to themselves.
-func (r *Route) finishAmongRivals(i int, key string, messages int64, start Instant) Instant {
-	rivals, cost := r.rivalsFor(i, key, messages), r.chargeFor(i, r.survey.complete.forecast.loads[i].meanCost())
+func (fc *forecaster) finishAmongRivals(i int, key string, messages int64, start Instant) Instant {
+	r := fc.route
+	rivals, cost := fc.rivalsFor(i, key, messages), fc.chargeFor(i, r.survey.complete.forecast.loads[i].meanCost())
 	if len(rivals) == 0 || messages == 0 || cost == 0 {
 		return start
 	}

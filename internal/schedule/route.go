@@ -22,8 +22,8 @@ type Route struct {
 	sink       Sink
 	policy     Policy
 	pausedKeys map[string]bool
-	purges     purges
-	entries    *entries // nil if the route has no lookup
+	purges     Purges
+	entries    *Entries // nil if the route has no lookup
 
 	attached, stopped bool
 	dirty             bool // it is in the scheduler's dirty
@@ -34,19 +34,15 @@ type Route struct {
 	// limits and demands have one entry for each of policy.Limits.
 	limits    []*budget.Limiter
 	demands   []demand
-	overflows bool         // one of the limits overflows
-	overflow  *Disposition // the last that a limit gave
+	overflows bool // one of the limits overflows
 	// lag is how far the clock behind publish times may be behind the scheduler's.
 	lag Instant
 
 	receiver *receiver.Route
-	// failedProbes counts the probes that have failed since a message was last delivered or rejected.
-	failedProbes int
 
-	lines lineSet
-	sweep sweep
-	// blocked has the lines whose dead letters cannot be stored, each with the time to try again.
-	blocked map[*line]Instant
+	lines   lineSet
+	sweep   sweep
+	blocked blockedLines
 
 	// gate holds the lines that wait for what the whole route shares: a limit without a key, a free
 	// slot, the end of a pause. hold, holdUntil and blocker say what the last to arrive waits for.
@@ -57,13 +53,11 @@ type Route struct {
 	// scopeGates hold the lines that wait for what only a group of them shares.
 	scopeGates [receiver.Scopes]gate
 	// saving holds the lines that wait for a write to the journal.
-	saving    gate
-	lookahead lookahead
+	saving gate
 
 	waits     waitList
 	collapser collapser
-	// openedAt is when the hours opened or will, if they are the same for every line and one has had to wait.
-	openedAt Instant
+	hours     hours
 
 	admitted uint64
 	backlog  int64 // messages that are not settled, parked ones included
@@ -71,14 +65,15 @@ type Route struct {
 
 	parked parkIndex
 	notes  notes
-	survey survey
 
-	// These describe the call that is being built. shortForNow says that it is a batch which would have
-	// had other members at another time.
-	spends      []budget.Spend
-	shortForNow bool
-	// answered is the memory for the messages of the call that is being answered.
-	answered []*Item
+	// A call is put together by batcher, paid for by charger and lookahead, and ended by answerer.
+	batcher   batcher
+	charger   charger
+	lookahead lookahead
+	answerer  answerer
+
+	survey     survey
+	forecaster forecaster
 }
 
 // NewRoute returns a route whose own journal has been restored and resumed. source may be nil.
@@ -86,10 +81,11 @@ func NewRoute(classifier *Classifier, state *checkpoint.State, source Source, se
 	r := &Route{
 		// Until it is attached, the route has a scheduler of its own.
 		s: New(), classifier: classifier, state: state, source: source, receiver: receiver.New(seed),
-		blocked: map[*line]Instant{}, notes: restoreNotes(&state.Values),
+		blocked: blockedLines{}, notes: restoreNotes(&state.Values),
 	}
 	r.parked = parkIndex{route: r, records: map[uint64]*record{}, progress: map[stored.Ref]*progress{}}
-	r.waits.route, r.collapser.route = r, r
+	r.lines.route, r.waits.route, r.collapser.route, r.hours.route, r.purges.route = r, r, r, r, r
+	r.batcher.route, r.charger.route, r.lookahead.route, r.answerer.route, r.forecaster.route = r, r, r, r, r
 	for scope := range r.scopeGates {
 		r.scopeGates[scope].scope = receiver.Scope(scope)
 	}
@@ -100,7 +96,7 @@ func NewRoute(classifier *Classifier, state *checkpoint.State, source Source, se
 			r.receiver.Pause(nil, Instant(until.Int()))
 		case key[:1] != checkpoint.PausePrefix:
 		case classifier.Keyed():
-			r.receiver.Pause(&r.newLine(key[1:]).receiver, Instant(until.Int()))
+			r.receiver.Pause(&r.lines.create(key[1:]).receiver, Instant(until.Int()))
 		default:
 			r.notes.unclaimed[key] = true
 		}
@@ -128,7 +124,7 @@ func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*checkpoint.Sta
 		r.limits, r.overflows = append(r.limits, r.state.Budgets.Limiter(next)), r.overflows || l.Overflows
 		next++
 	}
-	r.dropUnusedRules(now)
+	r.entries.dropUnusedRules(r.limits, now)
 	p.Keyed, p.Ordered, p.Limited = r.classifier.Keyed(), r.classifier.shape.Ordered, len(p.Limits) > 0
 	p.BatchSize = max(p.BatchSize, 1)
 	r.receiver.SetPolicy(p.Policy)
@@ -139,7 +135,7 @@ func (r *Route) SetPolicy(p Policy, sink Sink, shared map[string]*checkpoint.Sta
 	if r.attached {
 		r.s.addSpender(r)
 		r.markDirty()
-		r.openedAt = min(r.openedAt, now)
+		r.hours.openedAt = min(r.hours.openedAt, now)
 		r.startSweep(taskWake|taskRetime, now)
 	}
 	return nil

@@ -46,7 +46,7 @@ func (it *Item) Settled() (ack bool) {
 	r.notes.forget(it)
 	if l := it.line; l != nil {
 		l.unsettled--
-		if _, blocked := r.blockedUntil(l); blocked && it.deadLetter() {
+		if _, blocked := r.blocked.until(l); blocked && it.deadLetter() {
 			delete(r.blocked, l)
 			r.s.wake(l)
 		} else if l.unsettled == 0 && l.queue == nil && l.hold != holdLoading && (l != r.lines.only || l.since() != Never) {
@@ -69,7 +69,7 @@ func (it *Item) Settled() (ack bool) {
 func (it *Item) DeadLetterBlocked(now Instant) {
 	r := it.route
 	if it.line == nil {
-		it.line = r.lineOf(it.Key)
+		it.line = r.lines.of(it.Key)
 	}
 	r.blocked[it.line] = now + deadLetterRetry
 	if it.Ref == 0 {
@@ -82,11 +82,14 @@ func (it *Item) DeadLetterBlocked(now Instant) {
 	it.giveBack()
 }
 
-// blockedUntil reports whether a dead letter of l could not be stored, and when to try again.
-func (r *Route) blockedUntil(l *line) (retryAt Instant, blocked bool) {
-	if len(r.blocked) == 0 {
+// blockedLines has the lines whose dead letters cannot be stored, each with the time to try again.
+type blockedLines map[*line]Instant
+
+// until reports whether a dead letter of l could not be stored, and when to try again.
+func (b blockedLines) until(l *line) (retryAt Instant, blocked bool) {
+	if len(b) == 0 {
 		return 0, false
 	}
-	retryAt, blocked = r.blocked[l]
+	retryAt, blocked = b[l]
 	return retryAt, blocked
 }

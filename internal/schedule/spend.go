@@ -9,16 +9,46 @@ import (
 	"github.com/shaper/shaper/message"
 )
 
+// charger spends from a route's budgets. It has a line wait until the budgets can pay for its call, and meters
+// new messages against the limits that overflow.
+type charger struct {
+	route *Route
+	// spends is the cost of the call that is being built, or of the message that is being metered.
+	spends []budget.Spend
+	// overflow is the last Disposition that a limit gave.
+	overflow *Disposition
+}
+
+// price starts a call's spends with the cost of its first message.
+func (c *charger) price(first *Item) {
+	r := c.route
+	c.spends = c.spends[:0]
+	for i, limit := range r.limits {
+		n := r.demands[i].of(first)
+		c.spends = append(c.spends, budget.Spend{Budget: limit.Budget(n.key), Cost: n.cost})
+	}
+}
+
+// add puts the cost of a further message of a batch in the call's spends.
+func (c *charger) add(it *Item) {
+	for i := range c.spends {
+		if d := &c.route.demands[i]; !d.perCall {
+			c.spends[i].Cost += d.of(it).cost
+		}
+	}
+}
+
 // gateOf returns the gate at which lines wait for a budget, or nil if none has had to.
 func gateOf(b *budget.Budget) *gate {
 	g, _ := b.Waiters.(*gate)
 	return g
 }
 
-// checkLimits has a line wait for the budget in r.spends that answers latest, if any is not ready.
-func (r *Route) checkLimits(l *line, now Instant) hold {
+// checkLimits has a line wait for the budget in c.spends that answers latest, if any is not ready.
+func (c *charger) checkLimits(l *line, now Instant) hold {
+	r := c.route
 	latest, until, claims := -1, now, false
-	for i, s := range r.spends {
+	for i, s := range c.spends {
 		b := s.Budget
 		next, own := b.Next(now, s.Cost), true
 		if g := gateOf(b); next <= now && g != nil && g.claimUntil > now && g.claimant.blocker == b && g.claimant.rank().before(l.rank()) {
@@ -32,9 +62,9 @@ func (r *Route) checkLimits(l *line, now Instant) hold {
 	if latest < 0 {
 		return holdNone
 	}
-	b, limit := r.spends[latest].Budget, r.limits[latest]
+	b, limit := c.spends[latest].Budget, r.limits[latest]
 	l.blocker = b
-	if until <= now+prepayWithin && r.writesAhead() && (r.demands[latest].perLine || r.gate.waiting.len() <= r.linesAhead(now)) {
+	if until <= now+prepayWithin && c.writesAhead() && (r.demands[latest].perLine || r.gate.waiting.len() <= r.lookahead.linesAhead(now)) {
 		l.prepay(now)
 	}
 	if r.demands[latest].perLine {
@@ -53,14 +83,15 @@ func (r *Route) checkLimits(l *line, now Instant) hold {
 		return r.block(l, until, holdLimit)
 	}
 	r.s.wait(l, g, until)
-	r.shedIfCrowded(l, until-now)
+	r.parked.shedIfCrowded(l, until-now)
 	return holdLimit
 }
 
-// checkSaved has a line wait until a crash could not hide what r.spends is about to charge.
-func (r *Route) checkSaved(l *line, now Instant) hold {
+// checkSaved has a line wait until a crash could not hide what c.spends is about to charge.
+func (c *charger) checkSaved(l *line, now Instant) hold {
+	r := c.route
 	var own, common bool
-	for i, s := range r.spends {
+	for i, s := range c.spends {
 		limit := r.limits[i]
 		if !limit.Announced() {
 			return r.block(l, Never, holdSaving)
@@ -69,7 +100,7 @@ func (r *Route) checkSaved(l *line, now Instant) hold {
 			continue
 		}
 		// A crash wastes credit, so only keys that are about to use it are given any.
-		if r.saving.waiting.len() > r.linesAhead(now) {
+		if r.saving.waiting.len() > r.lookahead.linesAhead(now) {
 			return r.block(l, Never, holdSaving)
 		}
 		s.Budget.Prepay(s.Cost)
@@ -85,16 +116,16 @@ func (r *Route) checkSaved(l *line, now Instant) hold {
 	return holdNone
 }
 
-// writesAhead reports whether r.spends needs credit.
-func (r *Route) writesAhead() bool {
-	return slices.ContainsFunc(r.spends, func(s budget.Spend) bool { return s.Budget.WritesAhead(s.Cost) })
+// writesAhead reports whether c.spends needs credit.
+func (c *charger) writesAhead() bool {
+	return slices.ContainsFunc(c.spends, func(s budget.Spend) bool { return s.Budget.WritesAhead(s.Cost) })
 }
 
-// charge spends r.spends.
-func (r *Route) charge(now Instant) {
-	r.state.Budgets.Charge(r.spends, now)
-	if r.writesAhead() {
-		r.prepayNext(now)
+// charge spends c.spends.
+func (c *charger) charge(now Instant) {
+	c.route.state.Budgets.Charge(c.spends, now)
+	if c.writesAhead() {
+		c.route.lookahead.prepayNext(now)
 	}
 }
 
@@ -110,22 +141,23 @@ func (s *Scheduler) Saved(state *checkpoint.State, batch *checkpoint.Batch, ok b
 
 // meter returns the Disposition of a new message that overflows a limit. Otherwise it counts the message in
 // every limit that overflows, and returns nil.
-func (r *Route) meter(it *Item, now Instant) *Disposition {
-	r.spends = r.spends[:0]
+func (c *charger) meter(it *Item, now Instant) *Disposition {
+	r := c.route
+	c.spends = c.spends[:0]
 	for i, l := range r.limits {
-		if l.Overflows && r.ruleKnown(i, it, now) {
+		if l.Overflows && r.entries.ruleKnown(i, it, now) {
 			n := r.demands[i].of(it)
-			r.spends = append(r.spends, budget.Spend{Budget: l.Budget(n.key), Cost: n.cost})
+			c.spends = append(c.spends, budget.Spend{Budget: l.Budget(n.key), Cost: n.cost})
 		}
 	}
-	rule := r.state.Budgets.Meter(r.spends)
+	rule := r.state.Budgets.Meter(c.spends)
 	if rule == nil {
 		return nil
 	}
 	// The messages of a flood share one Disposition.
 	detail, drop := rule.Overflow()
-	if f := r.overflow; f == nil || f.Detail != detail || f.Drop != drop {
-		r.overflow = &Disposition{Reason: message.ReasonOverflow, Detail: detail, Drop: drop}
+	if f := c.overflow; f == nil || f.Detail != detail || f.Drop != drop {
+		c.overflow = &Disposition{Reason: message.ReasonOverflow, Detail: detail, Drop: drop}
 	}
-	return r.overflow
+	return c.overflow
 }

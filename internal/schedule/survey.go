@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/shaper/shaper/internal/budget"
 )
 
 // survey looks at every line of a route for its Report, a few lines at a time, so that a report does not
@@ -14,12 +12,6 @@ type survey struct {
 	// next is the index of the next line to add to partial. complete is what the last whole survey found.
 	next              int
 	partial, complete findings
-
-	flow Flow
-	// actualCosts has the limits whose charges are corrected from the answers.
-	actualCosts map[*budget.Limiter]costRatio
-	// claim is what the route last needed of its shared limits, for the forecasts of the other routes.
-	claim claim
 }
 
 // findings is what a survey has found.
@@ -56,8 +48,9 @@ func (s *survey) step(r *Route, now Instant) {
 		s.partial.forecast = newForecast(r, s.complete.forecast)
 	}
 	lines := r.lines.All()
-	for end := min(s.next+surveyLines, len(lines)); s.next < end; s.next++ {
+	for end := min(s.next+surveyLines, len(lines)); s.next < end; {
 		s.partial.add(lines[s.next], now)
+		s.next++
 	}
 	if s.next >= len(lines) {
 		s.next, s.complete, s.partial = 0, s.partial, findings{}

@@ -53,11 +53,12 @@ func (s *Scheduler) advanceSweeps(now Instant) {
 func (s *Scheduler) advanceSweep(r *Route, now Instant) {
 	w := &r.sweep
 	w.left = min(w.left, r.lines.Len())
-	for work := sweepStep; w.left > 0; w.left-- {
+	for work := sweepStep; w.left > 0; {
 		work -= r.lines.All()[w.left-1].visit(w.tasks, w.lastWait, work, now)
 		if work <= 0 {
 			return
 		}
+		w.left--
 	}
 	recall := func(t *wait) { r.waits.recall(t, now) }
 	if w.tasks&taskRecall != 0 && r.waits.visit(&r.waits.scheduled, w.lastWait, sweepStep, recall) == sweepStep {
@@ -100,7 +101,7 @@ func (l *line) visit(tasks task, lastWait uint64, most int, now Instant) (work i
 			}
 		})
 	}
-	purged := tasks&taskPurge != 0 && l.mayBePurged()
+	purged := tasks&taskPurge != 0 && r.purges.mayCover(l)
 	r.purges.found = r.purges.found || purged
 	if purged || forgive || tasks&taskWake != 0 {
 		r.s.wake(l)

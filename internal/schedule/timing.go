@@ -72,12 +72,14 @@ func (rules *timingRules) vary() bool {
 // of takes a message that has its Key.
 func (rules *timingRules) of(m *message.Message) (t itemTiming, err error) {
 	if rules.notBefore != nil {
-		if t.due, err = rules.dueOf(m); err != nil {
+		t.due, err = rules.dueOf(m)
+		if err != nil {
 			return itemTiming{}, fmt.Errorf("not_before: %w", err)
 		}
 	}
 	if rules.timezone != nil {
-		if t.zone, err = rules.zoneOf(m); err != nil {
+		t.zone, err = rules.zoneOf(m)
+		if err != nil {
 			return itemTiming{}, fmt.Errorf("timezone: %w", err)
 		}
 	}
@@ -139,38 +141,45 @@ func (it *Item) notBefore() Instant {
 	return it.retryAt()
 }
 
+// hours keeps a route's messages back outside the hours in which they may be sent.
+type hours struct {
+	route *Route
+	// openedAt is when the hours opened or will, if they are the same for every line and one has had to wait.
+	openedAt Instant
+}
+
 // opensAt returns the first time, from now on, at which the route's hours let a message leave.
-func (r *Route) opensAt(it *Item, now Instant) Instant {
-	if r.policy.Hours.IsZero() {
+func (h *hours) opensAt(it *Item, now Instant) Instant {
+	if h.route.policy.Hours.IsZero() {
 		return now
 	}
-	zone := r.zoneFor(it, now)
+	zone := h.zoneFor(it, now)
 	if zone == nil {
 		return Never
 	}
-	return Instant(r.policy.Hours.NextOpen(time.Unix(0, int64(now)), zone).UnixNano())
+	return Instant(h.route.policy.Hours.NextOpen(time.Unix(0, int64(now)), zone).UnixNano())
 }
 
 // zoneFor returns the zone of a message's hours, or nil if that is in an entry which is not usable.
-func (r *Route) zoneFor(it *Item, now Instant) *time.Location {
-	switch rules := &r.classifier.timing; {
+func (h *hours) zoneFor(it *Item, now Instant) *time.Location {
+	switch rules := &h.route.classifier.timing; {
 	case rules.lookedUpZone != nil:
-		return r.lookedUpZone(it, now)
+		return h.route.entries.zoneOf(it, now)
 	case rules.zone != nil:
 		return rules.zone
 	}
 	return it.timing.zone
 }
 
-// awaitHours has the line wait if the hours are closed for its first message.
-func (l *line) awaitHours(now Instant) hold {
-	r := l.route
-	opens := r.opensAt(l.front.first, now)
+// await has the line wait if the hours are closed for its first message.
+func (h *hours) await(l *line, now Instant) hold {
+	r := h.route
+	opens := h.opensAt(l.front.first, now)
 	switch {
 	case opens <= now:
 		return holdNone
 	case r.classifier.timing.zone != nil:
-		r.openedAt = opens
+		h.openedAt = opens
 		return r.block(l, opens, holdHours)
 	}
 	l.openedAt = opens
@@ -185,5 +194,5 @@ func (l *line) lateSince() Instant {
 	if l.waits.first != nil {
 		since = min(since, l.waits.first.born)
 	}
-	return max(since, l.openedAt, l.route.openedAt)
+	return max(since, l.openedAt, l.route.hours.openedAt)
 }

@@ -89,7 +89,7 @@ func TestAPurgeReachesScheduledMessages(t *testing.T) {
 		upTo := time.Unix(0, int64(r.now))
 		r.run(time.Second)
 		r.publish("a", 1, "At", "1h")
-		for tries := 0; !r.route.Purge(key, upTo, r.now); tries++ {
+		for tries := 0; !r.route.Purges().Purge(key, upTo, r.now); tries++ {
 			if r.run(time.Second); tries == 5 {
 				t.Fatal("the purge does not end")
 			}

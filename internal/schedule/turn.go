@@ -31,7 +31,7 @@ func (l *line) consider(now Instant) {
 	l.watchExpiry(now)
 	l.updateState(now)
 	if l.hold == holdNone && l.queue == nil && l.since() == Never {
-		l.retire(now)
+		l.route.lines.retire(l, now)
 	}
 }
 
@@ -67,10 +67,10 @@ func (l *line) trySend(now Instant) hold {
 		return holdRetry
 	case r.policy.Paused:
 		return r.block(l, Never, holdPaused)
-	case r.entries != nil && !l.lookUp(now):
+	case r.entries != nil && !r.entries.lookUp(l, now):
 		return holdEntry
 	}
-	if why := l.awaitHours(now); why != holdNone {
+	if why := r.hours.await(l, now); why != holdNone {
 		return why
 	}
 	if h := r.receiver.Check(&l.receiver, now); h.Reason != receiver.None {
@@ -79,18 +79,18 @@ func (l *line) trySend(now Instant) hold {
 	if l.receiver.Troubled() && !l.pick(now) {
 		return holdLoading
 	}
-	if r.entries != nil && l.front.first != first && !l.lookUp(now) {
+	if r.entries != nil && l.front.first != first && !r.entries.lookUp(l, now) {
 		return holdEntry
 	}
-	size, why := l.buildCall(now)
+	size, why := r.batcher.buildCall(l, now)
 	if why == holdNone {
-		why = r.checkLimits(l, now)
+		why = r.charger.checkLimits(l, now)
 	}
 	if why == holdNone {
-		why = r.checkSaved(l, now)
+		why = r.charger.checkSaved(l, now)
 	}
 	if why == holdNone && r.policy.BatchSize > 1 {
-		why = l.saveBatch(size)
+		why = r.batcher.saveBatch(l, size)
 	}
 	if why != holdNone {
 		return why
@@ -99,8 +99,8 @@ func (l *line) trySend(now Instant) hold {
 		l.connect(now)
 		return holdConnecting
 	}
-	r.charge(now)
-	l.depart(size, r.receiver.Start(&l.receiver, now), r.estimates(), now)
+	r.charger.charge(now)
+	l.depart(size, r.receiver.Start(&l.receiver, now), r.charger.estimates(), now)
 	return holdNone
 }
 
@@ -119,7 +119,7 @@ func (l *line) paused() bool { return len(l.route.pausedKeys) > 0 && l.route.pau
 // sent, and those that wait for a time. It reports false if the line must go on later.
 func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 	r := l.route
-	retryAt, blocked := r.blockedUntil(l)
+	retryAt, blocked := r.blocked.until(l)
 	if retryAt > now {
 		r.rest(l, retryAt, now)
 		return holdDeadLetter, false
@@ -171,7 +171,7 @@ func (l *line) awaitParked(now Instant) hold {
 		if l.paused() {
 			return holdPaused
 		}
-		if l.awaitsEntry(now) {
+		if l.route.entries.holds(l, now) {
 			return holdEntry
 		}
 		h := l.route.receiver.Check(&l.receiver, now)
@@ -195,7 +195,7 @@ func (l *line) awaitReceiver(h receiver.Hold, now Instant) hold {
 		r.s.wait(l, &r.scopeGates[h.Scope], h.Until)
 	}
 	if l.receiver.Troubled() || h.Reason != receiver.Slots {
-		r.shedIfCrowded(l, h.Until-now)
+		r.parked.shedIfCrowded(l, h.Until-now)
 	}
 	return holdReceiver
 }
@@ -210,7 +210,7 @@ func (r *Route) block(l *line, until Instant, why hold) hold {
 // rest lets a line sleep while it waits for something of its own.
 func (r *Route) rest(l *line, until, now Instant) {
 	r.s.sleep(l, until)
-	r.shedIfCrowded(l, until-now)
+	r.parked.shedIfCrowded(l, until-now)
 }
 
 func (l *line) connect(now Instant) {
@@ -264,5 +264,5 @@ func (l *line) watchExpiry(now Instant) {
 // overdue reports whether the line's first parked message may have expired or been purged.
 func (l *line) overdue(now Instant) bool {
 	maxWait := Instant(l.route.policy.MaxWait)
-	return maxWait > 0 && now >= l.parked.since+maxWait || l.mayBePurged()
+	return maxWait > 0 && now >= l.parked.since+maxWait || l.route.purges.mayCover(l)
 }

@@ -336,7 +336,7 @@ func (w *waitList) letIn(t *wait, now Instant) {
 		r.s.wake(t.line)
 		return
 	}
-	l := r.lineOf(it.Key)
+	l := r.lines.of(it.Key)
 	it.arrived = now
 	l.enter(it, now)
 	// Very many may be due at once. Those that their line cannot send soon go back to being only parked.
