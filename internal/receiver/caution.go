@@ -23,7 +23,7 @@ const (
 	patientTrials = 10
 )
 
-// caution spares an API that may be down as a whole, or limiting the whole account, from being called
+// caution keeps an API that may be down as a whole, or limiting the whole account, from being called
 // through each of its many keys. Troubled lines take turns to send one probe at a time. Apart from
 // that, a line with no trouble of its own is given a trial every half second. One success ends it.
 type caution struct {
@@ -172,7 +172,7 @@ func (c *caution) end(now Instant) {
 func (r *Route) Cautious() bool { return r.caution.active }
 
 // Likelihood ranks a line for a trial or a probe. The line with the least major, and then the least
-// minor, is the likeliest to be sound.
+// minor, is the likeliest to succeed.
 func (r *Route) Likelihood(l *Line) (major, minor int64) {
 	// A line that has never succeeded needs far fewer failures to look broken for good.
 	const neverSound = 16

@@ -29,7 +29,8 @@ func (r *Route) Admit(it *Item, now Instant) {
 			r.notes.write(it)
 		}
 	}
-	// While a line's dead letters cannot be stored, its further ones wait their turn.
+	// A message that will never be sent ends here, unless its line's dead letters cannot be stored just now. It
+	// then waits in the line, behind the dead letter that failed.
 	if it.Disposition != nil && (it.Disposition.Drop || len(r.blocked) == 0 || r.blocked[r.lines.Get(table.ShortKey(it.Key))] == 0) {
 		it.end()
 		return
@@ -42,7 +43,7 @@ func (r *Route) Admit(it *Item, now Instant) {
 		it.end()
 	} else {
 		// A message that is due already waits too, so that it follows those that were due before it.
-		r.waits.hold(it, it.due(), now)
+		r.waits.delay(it, it.due(), now)
 	}
 	if r.policy.MemoryLimit > 0 {
 		r.trim()
@@ -73,7 +74,7 @@ func (l *line) enter(it *Item, now Instant) {
 	if it.collapses() && r.collapser.enter(l, it, now) {
 		return
 	}
-	if !r.attached && l.split() && it.due() == 0 &&
+	if !r.attached && l.hasParked() && it.due() == 0 &&
 		cmp.Or(cmp.Compare(r.bornAt(&it.Message), l.parked.since), cmp.Compare(it.Sequence, l.parked.firstSequence)) < 0 {
 		// Before the restart, the message was in flight when those behind it were parked.
 		l.putBack(it)

@@ -24,7 +24,7 @@ func (c *Call) Done(a *message.Answer, now Instant) {
 	l := c.First.line
 	r := l.route
 	c.correct(a.Costs, now)
-	items, partial := r.answerer.split(c, a)
+	items, partial := r.answerer.endDelivered(c, a)
 	switch o := a.Outcome; {
 	case r.policy.Callers && o != message.Unsent:
 		r.answerer.concludeCaller(l, c.receiver, items[0], a, now)
@@ -39,9 +39,9 @@ func (c *Call) Done(a *message.Answer, now Instant) {
 	r.answerer.callEnded(l, now)
 }
 
-// split takes a call apart. It ends the messages that a partial answer says were delivered, and returns
+// endDelivered unlinks a call's messages, and ends the ones that a partial answer says were delivered. It returns
 // the others, in memory that is valid until the route's next answer.
-func (x *answerer) split(c *Call, a *message.Answer) (rest []*Item, partial bool) {
+func (x *answerer) endDelivered(c *Call, a *message.Answer) (rest []*Item, partial bool) {
 	x.answered = x.answered[:0]
 	for i, it := 0, c.First; it != nil; i++ {
 		next := it.next

@@ -75,7 +75,7 @@ func (x *batcher) nextForBatch(l *line, last *Item, now Instant) *Item {
 			r.waits.endIfDoomed(it, now)
 		case it.notBefore() > now && !r.classifier.shape.Ordered:
 			l.take(it)
-			r.waits.hold(it, it.notBefore(), now)
+			r.waits.delay(it, it.notBefore(), now)
 		default:
 			return it
 		}
@@ -89,9 +89,9 @@ func (x *batcher) awaitBatch(l *line, now Instant) hold {
 	r, first := x.route, l.front.first
 	switch full := first.arrived + Instant(r.policy.BatchWait); {
 	case first.batch() != nil || first.outOfTurn:
-	case l.split() && r.parked.weight >= r.parked.room() && !l.loading:
+	case l.hasParked() && r.parked.weight >= r.parked.room() && !l.loading:
 		// Lines that each wait for the rest of a batch could fill all the read-back memory.
-	case l.split():
+	case l.hasParked():
 		r.parked.wantLoad(l, now)
 		return holdLoading
 	case !first.returned && now < full:
@@ -118,7 +118,7 @@ func (x *batcher) reunite(l *line, b *batch, now Instant) hold {
 	case len(members) == b.size:
 	case b.aside > 0:
 		return holdBatch
-	case l.split():
+	case l.hasParked():
 		r.parked.loads.put(l, &l.inLoads, rank{urgent, l.turn})
 		return holdLoading
 	}

@@ -14,14 +14,14 @@ func (p *Purges) Cancel(id stored.Identity, key string, parked stored.Ref, now I
 	}
 	p.cancelled[id], p.unchecked = true, len(r.waits.inMemory)
 	if rec := r.parked.records[parked.Record()]; rec != nil && rec.scheduled != nil {
-		r.waits.recall(rec.scheduled, now)
+		r.waits.rejudge(rec.scheduled, now)
 	}
 	l := r.lines.only
 	if l == nil {
 		l = r.lines.Get(table.ShortKey(key))
 	}
 	if l != nil {
-		l.visit(taskWake|taskRecall, r.waits.lastNumber, sweepStep, now)
+		l.visit(taskWake|taskRejudge, r.waits.lastNumber, sweepStep, now)
 	}
 }
 
@@ -37,7 +37,7 @@ func (p *Purges) DropCancelled(now Instant) (more bool) {
 		}
 		p.unchecked--
 		if t := r.waits.inMemory[p.unchecked]; p.cancelled[t.item.Identity()] {
-			r.waits.recall(t, now)
+			r.waits.rejudge(t, now)
 		}
 	}
 	return true

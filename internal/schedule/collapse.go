@@ -101,7 +101,7 @@ func (c *collapser) renew(g *group, a age, born, now Instant) bool {
 	g.newest, g.last, g.holder = a, born, nil
 	if t := g.aside; t != nil {
 		g.aside = nil
-		c.route.waits.recall(t, now)
+		c.route.waits.rejudge(t, now)
 	}
 	return true
 }
@@ -134,7 +134,7 @@ func (c *collapser) enter(l *line, it *Item, now Instant) (placed bool) {
 		return !ordered
 	case !ordered && (wasAside || g.pending-inFlight > 1):
 		// An older message keeps the group's place while it is parked. This one takes over when that ends.
-		c.route.waits.hold(it, it.notBefore(), now)
+		c.route.waits.delay(it, it.notBefore(), now)
 		return true
 	}
 	return false

@@ -20,7 +20,7 @@ type forecaster struct {
 	claim claim
 }
 
-// Flow is what the caller has measured of a route, for the time to drain.
+// Flow is what the engine has measured of a route, for the time to drain.
 type Flow struct {
 	// Unread counts the messages that the source has not handed over.
 	Unread int64

@@ -179,7 +179,7 @@ func (l *line) newestBorn(now Instant) Instant {
 	switch {
 	case l.back.len > 0:
 		return l.back.last().born
-	case l.front.len > 0 && !l.split():
+	case l.front.len > 0 && !l.hasParked():
 		return l.front.last().born
 	}
 	return now

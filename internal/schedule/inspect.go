@@ -144,7 +144,7 @@ func (w *walk) line(l *line) {
 		for it := items.first; it != nil && !w.stopped; {
 			w.visit(it)
 			// The item marks the place through a pause, so its memory must not be used again.
-			it.lent = it.lent || (w.work+1)%walkStep == 0
+			it.pinned = it.pinned || (w.work+1)%walkStep == 0
 			w.step()
 			if it.list == items {
 				it = items.after(it)

@@ -16,11 +16,11 @@ type Item struct {
 	Ref stored.Ref
 	// Disposition is nil until it is decided that the message will not be delivered.
 	Disposition *Disposition
-	// Answer is for the caller to keep the receiver's last answer in.
+	// Answer is for the engine to keep the receiver's last answer in.
 	Answer *message.Answer
-	// Inherited is set by the caller, before Admit or Load.Done, on a message that an earlier run of the
+	// Inherited is set by the engine, before Admit or Load.Done, on a message that an earlier run of the
 	// route still has in a call. When the message is first in its line, it becomes a Call at once, with no
-	// charge, together with those behind it that have the same value. The caller does not send that Call:
+	// charge, together with those behind it that have the same value. The engine does not send that Call:
 	// it clears Inherited, and answers the Call when the earlier one ends.
 	Inherited uint32
 
@@ -45,7 +45,7 @@ type Item struct {
 	outOfTurn bool // it has been moved to the very front, to test the receiver
 	departed  bool // it counts in its line's unsettled
 	parking   bool // it is being written to a record
-	lent      bool // a Connect has pointed to it
+	pinned    bool // a Connect or a Walk may still point to it, so it is never reused
 	settled   bool
 }
 
@@ -87,8 +87,8 @@ func (it *Item) FirstCall(now Instant) (waited time.Duration, first bool) {
 	return time.Duration(now - it.born), first
 }
 
-// Reusable reports whether nothing but the caller can still point to a settled item.
-func (it *Item) Reusable() bool { return it.Disposition == nil && !it.parking && !it.lent }
+// Reusable reports whether nothing but the engine can still point to a settled item.
+func (it *Item) Reusable() bool { return it.Disposition == nil && !it.parking && !it.pinned }
 
 func (it *Item) ensureProgress() *progress {
 	if it.progress == nil {

@@ -15,7 +15,7 @@ type line struct {
 	receiver receiver.Line
 
 	front  list
-	parked parkedRuns
+	parked parkedRanges
 	back   list // empty, unless parked messages lie between it and front
 	// lastReturned is the last item that was put back. Many return in order, each after the last.
 	lastReturned *Item
@@ -79,15 +79,16 @@ func (l *line) inMemory() int { return int(l.front.len + l.back.len) }
 // waiting counts the line's messages that are not in flight.
 func (l *line) waiting() int64 { return int64(l.inMemory()) + l.parked.count + l.waits.messages }
 
-// split reports whether messages that are not in memory lie behind the front.
-func (l *line) split() bool { return l.parked.count > 0 }
+// hasParked reports whether some of the line's messages are parked and not in memory. They lie between its front
+// and its back.
+func (l *line) hasParked() bool { return l.parked.count > 0 }
 
 // since returns when the line's first message was born, as far as is known, or Never if it has none.
 func (l *line) since() Instant {
 	switch {
 	case l.front.first != nil:
 		return l.front.first.born
-	case l.split():
+	case l.hasParked():
 		return l.parked.since
 	}
 	return Never
@@ -95,7 +96,7 @@ func (l *line) since() Instant {
 
 // push adds a message at the end.
 func (l *line) push(it *Item) {
-	if l.split() {
+	if l.hasParked() {
 		l.back.insert(it, nil)
 	} else {
 		l.front.insert(it, nil)

@@ -7,14 +7,14 @@ import (
 	"github.com/shaper/shaper/internal/stored"
 )
 
-// The weight of parked messages that a route keeps in memory, which is at most about as many KiB, is
-// mostRoom while one or two routes park. More routes share twice that, down to leastRoom each.
+// These bound the weight, which is about the KiB, of the parked messages that one route keeps in memory. A route
+// has mostRoom while one or two routes park. More routes share twice mostRoom, but each has at least leastRoom.
 const (
 	mostRoom  = 24 << 10
 	leastRoom = 256
 )
 
-// urgent ranks a load that is made even with no room left.
+// urgent is the rank of a load that is made even when parked messages have used up their share of memory.
 const urgent = math.MinInt64
 
 // Load is parked messages to read back.
@@ -64,23 +64,25 @@ func (x *parkIndex) wantLoad(l *line, now Instant) {
 
 // hasRoomForWaits reports whether messages whose time is near may be read back. They have more room than
 // lines do, since they go ahead of a line's backlog.
-func (x *parkIndex) hasRoomForWaits() bool { return x.weight < 2*x.room() && x.transit < x.room()/2 }
+func (x *parkIndex) hasRoomForWaits() bool {
+	return x.weight < 2*x.room() && x.loadingWeight < x.room()/2
+}
 
 // loadNewest has a line's last parked message read back, to be sent out of turn.
 func (x *parkIndex) loadNewest(l *line) {
 	if l.waits.first != nil && l.waits.first.prev.outOfTurn {
 		return // That is under way.
 	}
-	runs := l.parked.runs
-	last := runs[len(runs)-1]
+	ranges := l.parked.ranges
+	last := ranges[len(ranges)-1]
 	if last.len() > 1 {
-		runs[len(runs)-1] = last.slice(0, last.len()-1)
+		ranges[len(ranges)-1] = last.slice(0, last.len()-1)
 	} else {
-		l.parked.runs = runs[:len(runs)-1]
+		l.parked.ranges = ranges[:len(ranges)-1]
 	}
 	x.addCount(l, -1)
 	t := &wait{line: l, due: Never, born: l.parked.since, outOfTurn: true}
-	t.setRun(last.slice(last.len()-1, 1))
+	t.setRange(last.slice(last.len()-1, 1))
 	x.route.waits.add(t)
 	x.route.waits.load(t)
 }
@@ -100,10 +102,10 @@ func (x *parkIndex) nextLoad() *Load {
 		load.weight += t.weight
 	}
 	for len(load.Refs) < 1024 && x.mayLoadLine() {
-		if l := x.loads.pop(); len(l.parked.runs) > 0 && !l.loading {
+		if l := x.loads.pop(); len(l.parked.ranges) > 0 && !l.loading {
 			weight := load.addLine(l, x.quantum(), r.policy.BatchSize-int(l.front.len))
 			x.weight += weight
-			x.transit += weight
+			x.loadingWeight += weight
 		}
 	}
 	if len(load.Refs) == 0 {
@@ -114,13 +116,13 @@ func (x *parkIndex) nextLoad() *Load {
 
 // mayLoadLine reports whether there is room for the first line that waits to be read back.
 func (x *parkIndex) mayLoadLine() bool {
-	if x.loads.len() == 0 || x.transit >= x.room()/4 {
+	if x.loads.len() == 0 || x.loadingWeight >= x.room()/4 {
 		return false
 	}
 	first, turns := x.loads.first().rank, &x.route.gate.waiting
 	if x.weight >= 2*x.room() {
 		// What fills the memory may lie behind parked messages, so one line at a time is always read.
-		return turns.len() == 0 && (first.major == urgent || x.transit == 0)
+		return turns.len() == 0 && (first.major == urgent || x.loadingWeight == 0)
 	}
 	// With no room left, only a line that would go ahead of all that wait for their turn is read.
 	return x.weight < x.room() || turns.len() == 0 || first.major < turns.first().rank.major
@@ -130,17 +132,17 @@ func (x *parkIndex) mayLoadLine() bool {
 // if that is more, and returns their weight.
 func (load *Load) addLine(l *line, quantum, lacks int) (weight int) {
 	count, p, x := 0, &l.parked, &l.route.parked
-	for len(p.runs) > 0 && (weight < quantum || count < lacks && weight < x.room()/2) {
-		first := p.runs[0]
+	for len(p.ranges) > 0 && (weight < quantum || count < lacks && weight < x.room()/2) {
+		first := p.ranges[0]
 		n := min(first.len(), max((quantum-weight)/first.weight(), min(lacks-count, (x.room()/2-weight)/first.weight()), 1))
 		for i := range n {
 			load.Refs = append(load.Refs, first.first()+stored.Ref(i))
 		}
 		count, weight = count+n, weight+n*first.weight()
 		if n == first.len() {
-			p.runs = p.runs[1:]
+			p.ranges = p.ranges[1:]
 		} else {
-			p.runs[0] = first.slice(n, first.len()-n)
+			p.ranges[0] = first.slice(n, first.len()-n)
 		}
 	}
 	l.loading = true
@@ -154,7 +156,7 @@ func (load *Load) addLine(l *line, quantum, lacks int) (weight int) {
 func (load *Load) Done(items []*Item, now Instant) (lost int) {
 	r, x := load.Route, &load.Route.parked
 	x.weight -= load.weight
-	x.transit -= load.weight
+	x.loadingWeight -= load.weight
 	r.markDirty()
 	next := 0
 	nextItem := func(l *line) *Item {

@@ -155,7 +155,7 @@ func (m *mixture) checkCounts(t *testing.T) {
 	for what, n := range map[string]int{
 		"messages":        int(r.backlog) + len(m.unread) + len(m.unacked),
 		"parked messages": int(r.parked.count), "weight": r.parked.weight, "records": len(m.records),
-		"waits": r.waits.due.len() + r.waits.recalls, "groups": r.collapser.groups.Len(), "batches": len(r.notes.batches),
+		"waits": r.waits.due.len() + r.waits.toRejudge, "groups": r.collapser.groups.Len(), "batches": len(r.notes.batches),
 		"progress": len(r.parked.progress), "blocked lines": len(r.blocked), "calls": r.receiver.Calls(),
 	} {
 		want(t, what+" left", n, 0)

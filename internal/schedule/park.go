@@ -18,12 +18,12 @@ type Park struct {
 const (
 	// firstParkDelay gives the sink of a route that has just started a moment to show how fast it is.
 	firstParkDelay = Instant(150 * time.Millisecond)
-	// longWaitDelay lets messages with a long wait gather, so that they share a record.
+	// longWaitDelay lets messages with a long wait accumulate, so that they share a record.
 	longWaitDelay = Instant(5 * time.Second)
 	// soon is a wait too short to park a message for.
 	soon = Instant(200 * time.Millisecond)
-	// lookFurtherAfter failed probes of a route without keys, all that the source has handed over may be
-	// bad messages. Each further failure has them parked, to get at newer ones.
+	// When a route without keys has had lookFurtherAfter failed probes, every message in its window may be a bad
+	// message. Each further failure has the window parked, so that newer messages can be tried.
 	lookFurtherAfter = 3
 )
 
@@ -50,12 +50,12 @@ func (x *parkIndex) nextPark(now Instant) *Park {
 		return nil
 	}
 	// Looking takes time, so after a fruitless look the next waits for the window to have changed.
-	if now < x.fruitlessAt+Instant(25*time.Millisecond) && r.admitted-x.fruitless < 32 {
+	if now < x.emptySearchAt+Instant(25*time.Millisecond) && r.admitted-x.emptySearchAdmitted < 32 {
 		return nil
 	}
 	items := x.choose(now)
 	if len(items) == 0 {
-		x.fruitlessAt, x.fruitless = now, r.admitted
+		x.emptySearchAt, x.emptySearchAdmitted = now, r.admitted
 		return nil
 	}
 	for _, it := range items {
@@ -81,7 +81,7 @@ func (x *parkIndex) choose(now Instant) (items []*Item) {
 	}
 	all := x.hidesUpdates()
 	if l := r.lines.only; l != nil {
-		if all || l.split() && x.crowded() || r.answerer.failedProbes >= lookFurtherAfter {
+		if all || l.hasParked() && x.crowded() || r.answerer.failedProbes >= lookFurtherAfter {
 			r.answerer.failedProbes = min(r.answerer.failedProbes, lookFurtherAfter-1)
 			items = l.appendInSource(items)
 		}
@@ -97,7 +97,7 @@ func (x *parkIndex) choose(now Instant) (items []*Item) {
 		for _, l := range lines {
 			wakes := l.wakesAt()
 			inMemory += l.inMemory()
-			if all || l.inMemory() > 1 || l.split() || wakes > now+soon || l.waitsAt != nil && l.waitsAt != &r.gate ||
+			if all || l.inMemory() > 1 || l.hasParked() || wakes > now+soon || l.waitsAt != nil && l.waitsAt != &r.gate ||
 				l.receiver.Calls() > 0 && l.waitsAt == nil || r.classifier.priority.Varies() {
 				candidates = append(candidates, candidate{l, wakes})
 			}
@@ -211,9 +211,9 @@ func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
 	return acks
 }
 
-// shed drops a line's parked messages from memory, but for the first keep.
+// shed drops a line's parked messages from memory, except for the first keep messages. They stay in the store.
 func (x *parkIndex) shed(l *line, keep int) {
-	if l.split() {
+	if l.hasParked() {
 		for it := l.back.first; it != nil && it.Ref != 0; it = l.back.first {
 			l.back.remove(it)
 			x.addLast(l, x.drop(it), it.born)
@@ -243,7 +243,7 @@ func (x *parkIndex) shed(l *line, keep int) {
 }
 
 // drop lets go of a parked message that is in no list, and returns where to find it again.
-func (x *parkIndex) drop(it *Item) run {
+func (x *parkIndex) drop(it *Item) refRange {
 	x.weight -= it.weight()
 	if g := it.group(); g != nil && g.holder == it {
 		g.holder = nil
@@ -251,7 +251,7 @@ func (x *parkIndex) drop(it *Item) run {
 	if it.progress != nil {
 		x.progress[it.Ref] = it.progress
 	}
-	return runOf(it.Ref, it.weight())
+	return rangeOf(it.Ref, it.weight())
 }
 
 // shedIfCrowded makes room at the cost of a line that has some time to wait.

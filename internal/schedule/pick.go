@@ -26,7 +26,7 @@ func (l *line) pick(now Instant) bool {
 	if pick == receiver.NewestUntried || best.troubles() > 0 {
 		if l.back.len > 0 {
 			from, best = &l.back, nil
-		} else if len(l.parked.runs) > 0 {
+		} else if len(l.parked.ranges) > 0 {
 			r.parked.loadNewest(l)
 			return false
 		}

@@ -50,19 +50,19 @@ func (p *Purges) mayCover(l *line) bool {
 }
 
 // Purge drops the messages of a route, or of one line, that were published up to a time, wherever they
-// wait. The caller repeats it until it reports that nothing is left to drop.
+// wait. The engine repeats it until it reports that nothing is left to drop.
 func (p *Purges) Purge(key *string, upTo time.Time, now Instant) (done bool) {
 	r := p.route
 	before := Instant(upTo.UnixNano())
 	// Until these hold, more may turn up.
-	settled := now > before && r.state.Budgets.ReadPast(before) && r.waits.recalls == 0
+	settled := now > before && r.state.Budgets.ReadPast(before) && r.waits.toRejudge == 0
 	if key != nil {
 		return p.purgeLine(table.ShortKey(*key), before, now) && settled
 	}
 	switch {
 	case before > p.all:
 		p.all, p.checking = before, false
-		r.startSweep(taskPurge|taskRecall, now)
+		r.startSweep(taskPurge|taskRejudge, now)
 		return false
 	case r.sweep.tasks != 0:
 		return false
@@ -90,9 +90,9 @@ func (p *Purges) purgeLine(key string, before, now Instant) (empty bool) {
 	switch {
 	case isNew && r.waits.scheduled.messages > 0:
 		// Scheduled messages are in no line yet, so all of them are looked at.
-		r.startSweep(taskPurge|taskRecall, now)
+		r.startSweep(taskPurge|taskRejudge, now)
 	case isNew && l != nil:
-		l.visit(taskPurge|taskRecall, r.waits.lastNumber, math.MaxInt, now)
+		l.visit(taskPurge|taskRejudge, r.waits.lastNumber, math.MaxInt, now)
 	}
-	return !isNew && r.sweep.tasks&taskRecall == 0 && (l == nil || !p.mayCover(l))
+	return !isNew && r.sweep.tasks&taskRejudge == 0 && (l == nil || !p.mayCover(l))
 }

@@ -41,7 +41,7 @@ type Delete struct {
 	Shrink  []stored.Record
 }
 
-// shrinkAfter spares the records that are about to be finished anyway.
+// shrinkAfter delays the shrinking of a record, which may be about to be finished anyway.
 const shrinkAfter = Instant(10 * time.Second)
 
 // isSparse reports whether at most a third of the record's stored messages are left.

@@ -13,7 +13,7 @@ import (
 // Route is one route's lines. It can be built and given its parked messages on any goroutine, and
 // belongs to the Scheduler's from Attach on.
 type Route struct {
-	// Owner is for the caller, to find its own state from a piece of Work.
+	// Owner is for the engine, to find its own state from a piece of Work.
 	Owner int
 
 	s          *Scheduler
@@ -170,7 +170,7 @@ func (r *Route) requestStorage(now Instant) {
 }
 
 // Maintain does a bounded amount of housekeeping, and has the next Work save what has changed and delete
-// the parked records that are finished. The caller runs it some 40 times a second while anything
+// the parked records that are finished. The engine runs it some 40 times a second while anything
 // happens or it reports more to do, and otherwise once a second.
 func (r *Route) Maintain(now Instant) (more bool) {
 	if r.receiver.PausedUntil() <= now {

@@ -1,6 +1,6 @@
 // Package schedule decides when each message leaves, and which never do. It has no clock, no I/O and
 // no goroutine: time is an argument, and all that is to be done comes back in a [Work]. So the worker,
-// the simulator and the tests run the very same decisions.
+// the simulator and the tests run the very same decisions. Comments call any of these the engine.
 //
 // A route's messages wait in lines, one for each key. Of the lines whose first message may leave, the
 // one with the highest priority goes, and of those the one that was served longest ago. Package budget
@@ -54,7 +54,7 @@ func New() *Scheduler {
 // stepLines bounds a Step, so that the calls which it charges do start at about that time.
 const stepLines = 512
 
-// Step does what is due, and appends to work what the caller must do. It returns when it should next
+// Step does what is due, and appends to work what the engine must do. It returns when it should next
 // be called, unless something else happens first.
 func (s *Scheduler) Step(now Instant, work *Work) Instant {
 	s.advanceSweeps(now)
@@ -74,7 +74,7 @@ func (s *Scheduler) Step(now Instant, work *Work) Instant {
 	return min(s.sleepers.next(), s.alarms.next(), s.expiries.next(), s.waitLists.next())
 }
 
-// Collect is like Step, but starts no further call. It is for a caller that may not send just now.
+// Collect is like Step, but starts no further call. It is for an engine that may not send just now.
 func (s *Scheduler) Collect(now Instant, work *Work) {
 	for _, r := range s.dirty {
 		r.dirty = false

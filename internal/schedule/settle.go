@@ -5,7 +5,7 @@ import "time"
 // deadLetterRetry is the time between tries to store a dead letter.
 const deadLetterRetry = Instant(time.Second)
 
-// end hands a message that is in no list to the caller, to be settled.
+// end hands a message that is in no list to the engine, to be settled.
 func (it *Item) end() {
 	r := it.route
 	if it.line != nil && !it.departed {

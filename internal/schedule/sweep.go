@@ -15,7 +15,7 @@ const (
 	taskWake      task = 1 << iota // consider the line again
 	taskRetime                     // bring the line's waits forward, if a new policy says so
 	taskPurge                      // find what a purge covers
-	taskRecall                     // have the line's waits judged again
+	taskRejudge                    // have the line's waits judged again
 	taskEndOutage                  // forget the line's failures, and end its backoffs
 	taskReset                      // also forget its pauses, learned rate and quota
 )
@@ -60,8 +60,8 @@ func (s *Scheduler) advanceSweep(r *Route, now Instant) {
 		}
 		w.left--
 	}
-	recall := func(t *wait) { r.waits.recall(t, now) }
-	if w.tasks&taskRecall != 0 && r.waits.visit(&r.waits.scheduled, w.lastWait, sweepStep, recall) == sweepStep {
+	rejudge := func(t *wait) { r.waits.rejudge(t, now) }
+	if w.tasks&taskRejudge != 0 && r.waits.visit(&r.waits.scheduled, w.lastWait, sweepStep, rejudge) == sweepStep {
 		return
 	}
 	w.tasks = 0
@@ -88,7 +88,7 @@ func (l *line) visit(tasks task, lastWait uint64, most int, now Instant) (work i
 	if tasks&taskRetime != 0 {
 		l.openedAt = min(l.openedAt, now)
 	}
-	if forgive || tasks&(taskRecall|taskRetime) != 0 {
+	if forgive || tasks&(taskRejudge|taskRetime) != 0 {
 		work = r.waits.visit(&l.waits, lastWait, most, func(t *wait) {
 			if tasks&taskRetime != 0 {
 				r.waits.retime(t)
@@ -96,8 +96,8 @@ func (l *line) visit(tasks task, lastWait uint64, most int, now Instant) (work i
 			if forgive {
 				r.waits.endBackoff(t)
 			}
-			if tasks&taskRecall != 0 {
-				r.waits.recall(t, now)
+			if tasks&taskRejudge != 0 {
+				r.waits.rejudge(t, now)
 			}
 		})
 	}
@@ -109,7 +109,7 @@ func (l *line) visit(tasks task, lastWait uint64, most int, now Instant) (work i
 	return work + 1
 }
 
-// SinkChanged ends every outage and backoff, since the new sink may be sound.
+// SinkChanged ends every outage and backoff, since the new sink may work.
 func (r *Route) SinkChanged(now Instant) {
 	r.receiver.EndOutage(nil, now)
 	r.startSweep(taskEndOutage, now)

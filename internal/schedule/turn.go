@@ -35,8 +35,8 @@ func (l *line) consider(now Instant) {
 	}
 }
 
-// trySend goes through all that can hold a line back. Whatever does so also arranges for the line to
-// be woken.
+// trySend goes through all that can hold a line back, and makes a call if nothing does. The check that holds the
+// line also arranges for the line to be woken.
 func (l *line) trySend(now Instant) hold {
 	r := l.route
 	if r.stopped {
@@ -147,7 +147,7 @@ func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 			}
 		case it.notBefore() > now && !r.classifier.shape.Ordered:
 			l.take(it)
-			r.waits.hold(it, it.notBefore(), now)
+			r.waits.delay(it, it.notBefore(), now)
 		default:
 			if blocked {
 				delete(r.blocked, l)
@@ -155,7 +155,7 @@ func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 			return holdNone, true
 		}
 	}
-	if blocked && !l.split() {
+	if blocked && !l.hasParked() {
 		delete(r.blocked, l)
 	}
 	return holdNone, true
@@ -164,7 +164,7 @@ func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 // awaitParked has a line with nothing in front read its parked messages back, unless they would only
 // sit in memory while the line waits for something of its own.
 func (l *line) awaitParked(now Instant) hold {
-	if !l.split() {
+	if !l.hasParked() {
 		return holdNone
 	}
 	if !l.overdue(now) {
@@ -207,7 +207,8 @@ func (r *Route) block(l *line, until Instant, why hold) hold {
 	return why
 }
 
-// rest lets a line sleep while it waits for something of its own.
+// rest lets a line sleep while it waits for something of its own, such as a backoff. If memory is short, the
+// line's parked messages leave it meanwhile.
 func (r *Route) rest(l *line, until, now Instant) {
 	r.s.sleep(l, until)
 	r.parked.shedIfCrowded(l, until-now)
@@ -215,7 +216,7 @@ func (r *Route) rest(l *line, until, now Instant) {
 
 func (l *line) connect(now Instant) {
 	r, first := l.route, l.front.first
-	l.connecting, first.lent = true, true
+	l.connecting, first.pinned = true, true
 	r.s.work.Connects = append(r.s.work.Connects, Connect{first, l, r.receiver.Connect(&l.receiver, now)})
 }
 
@@ -240,7 +241,7 @@ func (l *line) depart(size int, started receiver.Call, estimates []estimate, now
 	l.resized()
 	l.unsettled += int32(size)
 	r.s.work.Calls = append(r.s.work.Calls, call)
-	if l.split() && int(l.front.len) <= max(r.parked.toKeep(last)/2, r.policy.BatchSize-1) {
+	if l.hasParked() && int(l.front.len) <= max(r.parked.toKeep(last)/2, r.policy.BatchSize-1) {
 		r.parked.wantLoad(l, now)
 	}
 	if l.front.first != nil {

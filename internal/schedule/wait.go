@@ -37,7 +37,7 @@ type wait struct {
 	at, loadAt, memoryAt position
 
 	loading   bool
-	recalled  bool // it is to be read back now, to be judged again
+	rejudging bool // it is to be read back now, to be judged again
 	outOfTurn bool // its message goes ahead of all others
 }
 
@@ -55,9 +55,9 @@ type waitList struct {
 	due, toLoad queue[*wait]
 	inMemory    []*wait
 	scheduled   ring
-	// nextLoad has the waits for the route's next Load, and recalls counts the recalled ones.
-	nextLoad []*wait
-	recalls  int
+	// nextLoad has the waits for the route's next Load, and toRejudge counts the waits that are rejudging.
+	nextLoad  []*wait
+	toRejudge int
 
 	lastNumber uint64
 	at         position // in the scheduler's waitLists
@@ -86,9 +86,9 @@ func (w *waitList) ringOf(t *wait) *ring {
 	return &t.line.waits
 }
 
-// hold keeps a message that is in no list until due. It then returns to it.line or, if that is nil, joins
+// delay keeps a message that is in no list until due. It then returns to it.line or, if that is nil, joins
 // its line. A message that can expire is let in when it does.
-func (w *waitList) hold(it *Item, due, now Instant) {
+func (w *waitList) delay(it *Item, due, now Instant) {
 	if due == Never {
 		// It waits for an older message of its collapse key, which may be in line behind the rest of its batch.
 		w.route.notes.leaveBatch(it)
@@ -166,8 +166,8 @@ func (w *waitList) remove(t *wait) {
 	if t.group != nil && t.group.aside == t {
 		t.group.aside = nil
 	}
-	if t.recalled {
-		w.recalls--
+	if t.rejudging {
+		w.toRejudge--
 	}
 	if t.item != nil {
 		w.leaveMemory(t)
@@ -191,7 +191,7 @@ func (w *waitList) setDue(t *wait, due Instant) {
 	w.due.put(t, &t.at, rank{int64(due), int64(t.sequence)})
 	switch {
 	case t.item != nil || t.loading:
-	case t.recalled:
+	case t.rejudging:
 		w.toLoad.put(t, &t.loadAt, rank{0, int64(t.number)})
 	case due != Never:
 		w.toLoad.put(t, &t.loadAt, rank{int64(due - loadAhead), int64(t.sequence)})
@@ -221,22 +221,22 @@ func (w *waitList) shedIfLong(t *wait, now Instant) {
 	w.leaveMemory(t)
 	x.count++
 	t.item = nil
-	t.setRun(x.drop(it))
+	t.setRange(x.drop(it))
 	w.setDue(t, t.due)
 }
 
-func (t *wait) setRun(one run) {
+func (t *wait) setRange(one refRange) {
 	t.record, t.messages, t.weight = one.first().Record(), 1<<one.first().Index(), one.weight()
 }
 
 // schedule adds a parked message, which is not in memory, to the wait of its record.
-func (w *waitList) schedule(one run, due Instant, sequence uint64) {
+func (w *waitList) schedule(one refRange, due Instant, sequence uint64) {
 	x := &w.route.parked
 	rec := x.records[one.first().Record()]
 	t := rec.scheduled
 	if t == nil || t.loading {
 		rec.scheduled = &wait{due: due, sequence: sequence}
-		rec.scheduled.setRun(one)
+		rec.scheduled.setRange(one)
 		w.add(rec.scheduled)
 		return
 	}
@@ -286,7 +286,7 @@ func (w *waitList) load(t *wait) {
 	w.toLoad.remove(&t.loadAt)
 	t.loading = true
 	x.weight += t.weight
-	x.transit += t.weight
+	x.loadingWeight += t.weight
 	w.nextLoad = append(w.nextLoad, t)
 	w.route.markDirty()
 }
@@ -299,11 +299,11 @@ func (w *waitList) loaded(t *wait, it *Item, now Instant) {
 		w.route.s.wake(t.line)
 	case w.endIfDoomed(it, now):
 	case t.line == nil:
-		w.hold(it, it.due(), now)
+		w.delay(it, it.due(), now)
 	case t.group != nil && t.group.placeholder != nil && t.group.placeholder.list != nil:
 		t.line.replace(t.group.placeholder, it)
 	default:
-		w.hold(it, t.due, now)
+		w.delay(it, t.due, now)
 	}
 	if t.group == nil {
 		return
@@ -344,7 +344,7 @@ func (w *waitList) letIn(t *wait, now Instant) {
 	case it.Ref == 0:
 	case r.parked.weight > r.parked.room() && r.gate.waiting.len() > 0:
 		r.parked.shed(l, 0)
-	case l.split() || l.inMemory() > 2*keep:
+	case l.hasParked() || l.inMemory() > 2*keep:
 		r.parked.shed(l, keep)
 	}
 	r.markDirty()
@@ -358,7 +358,7 @@ func (w *waitList) catchUp(to, now Instant) {
 	}
 }
 
-// longIndex is where a line has too many runs to insert at their start for every wait.
+// longIndex is where a line has too many ranges to insert at their start for every wait.
 const longIndex = 8192
 
 // returnParked ends a line's wait without reading its message back, for which memory is short. The message
@@ -366,8 +366,8 @@ const longIndex = 8192
 func (w *waitList) returnParked(t *wait) {
 	x, l := &w.route.parked, t.line
 	w.remove(t)
-	one := runOf(stored.NewRef(t.record, bits.TrailingZeros64(t.messages)), t.weight)
-	if len(l.parked.runs) < longIndex {
+	one := rangeOf(stored.NewRef(t.record, bits.TrailingZeros64(t.messages)), t.weight)
+	if len(l.parked.ranges) < longIndex {
 		x.addFirst(l, one, t.born)
 	} else {
 		x.addLast(l, one, t.born)
@@ -375,12 +375,12 @@ func (w *waitList) returnParked(t *wait) {
 	w.route.s.wake(l)
 }
 
-// recall has a wait's messages judged again now, and ended if they are not to be sent.
-func (w *waitList) recall(t *wait, now Instant) {
+// rejudge has a wait's messages judged again now, and ended if they are not to be sent.
+func (w *waitList) rejudge(t *wait, now Instant) {
 	switch {
-	case t.item == nil && !t.recalled:
-		t.recalled = true
-		w.recalls++
+	case t.item == nil && !t.rejudging:
+		t.rejudging = true
+		w.toRejudge++
 		w.setDue(t, t.due)
 	case t.item != nil && w.route.judge(t.item, now) != nil:
 		w.remove(t)

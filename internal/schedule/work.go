@@ -5,7 +5,7 @@ import (
 	"github.com/shaper/shaper/internal/receiver"
 )
 
-// Work is all that the scheduler has decided since it last returned a Work. The caller carries each
+// Work is all that the scheduler has decided since it last returned a Work. The engine carries each
 // piece out, and reports the result to the method that its field names.
 type Work struct {
 	// Calls have been charged, and must start now. See Call.Done.

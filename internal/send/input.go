@@ -65,8 +65,8 @@ func newInput(text io.Reader, manifestFile *os.File) (*input, error) {
 	return &input{values: jsonstream.NewReader(text, MaxItem), manifest: m, total: -1}, err
 }
 
-// check makes the pass that sends nothing. Only a file is sealed, because a pipe also ends when the
-// program that feeds it is interrupted.
+// check reads the input once without sending anything. Only a file's manifest is sealed, because a pipe also ends
+// when the program that feeds it is interrupted.
 func check(text *rereader, manifestFile *os.File) error {
 	in, err := newInput(text.fromStart(true), manifestFile)
 	if err != nil {

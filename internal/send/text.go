@@ -13,8 +13,8 @@ import (
 // mostFailures is how many kinds of failure are listed.
 const mostFailures = 5
 
-// Text describes a running job for people. For a terminal, which has so many columns, it draws a bar; for
-// a log, columns is 0. Each line ends with a newline.
+// Text describes a running job for people. columns is the width of the terminal, for which Text draws a bar, or 0
+// for a log. Each line ends with a newline.
 func (p Progress) Text(style term.Style, columns int) string {
 	width := cmp.Or(columns, 200)
 	count := term.Count(p.Settled())
