@@ -14,7 +14,7 @@ type Call struct {
 	pick   Pick
 	// troubled is set if the line was troubled when the call started.
 	troubled bool
-	// These say what the call is the one probe of.
+	// These say whether the call is a test, a probe or a trial, and of what.
 	testsLine, probesLine, probesRoute, probesCaution, trial bool
 	// These say which windows the call found nearly full.
 	fillsLine, fillsRoute bool
@@ -70,12 +70,12 @@ type History struct {
 	// Troubles counts the calls that did not succeed, whether or not they used an attempt.
 	Troubles int32
 
-	// unproven counts the last of the attempts, if no call of the line has succeeded since the first
-	// of them. They are given back if the failure at failedAt turns out to be part of an outage.
-	unproven int32
-	failedAt Instant
-	// heard is the route's serial when the message last had trouble.
-	heard int64
+	// refundable counts the attempts that were used since a call of the line last succeeded. They are
+	// given back if the last failure, at failedAt, turns out to be part of an outage.
+	refundable int32
+	failedAt   Instant
+	// troubleSerial is the route's serial when the message last had trouble.
+	troubleSerial int64
 
 	refusals int32
 	// singledOut is set once the message has been refused both before and after another call passed.
@@ -86,7 +86,7 @@ type History struct {
 func Restored(attempts int) History {
 	h := History{Attempts: int32(attempts), Troubles: int32(attempts)}
 	if attempts > 0 {
-		h.failedAt = 1
+		h.failedAt = 1 // It has failed before, at a time that no outage covers.
 	}
 	return h
 }
@@ -118,7 +118,7 @@ func (r *Route) Answered(l *Line, c Call, a *message.Answer, m *History, alone b
 		// The host can be reached again, so any fault that is left is the line's own.
 		r.outage.end(now)
 	}
-	r.hearQuota(l, c, a, &v, now)
+	r.updateQuota(l, c, a, &v, now)
 	switch a.Outcome {
 	case message.Throttled:
 		r.throttled(l, c, a, m, alone, &v, now)
@@ -132,7 +132,7 @@ func (r *Route) Answered(l *Line, c Call, a *message.Answer, m *History, alone b
 		return v
 	}
 	m.Troubles++
-	m.heard = r.serial
+	m.troubleSerial = r.serial
 	return v
 }
 
@@ -141,12 +141,12 @@ func (r *Route) Answered(l *Line, c Call, a *message.Answer, m *History, alone b
 func (r *Route) FailedInPart(l *Line, c Call, a *message.Answer, m *History, now Instant) Verdict {
 	v := r.Answered(l, c, &message.Answer{Outcome: message.Delivered, Quota: a.Quota}, nil, false, now)
 	m.Troubles++
-	m.failedAt, m.heard, m.unproven = now, r.serial, 0
+	m.failedAt, m.troubleSerial, m.refundable = now, r.serial, 0
 	r.useAttempt(m, a.Wait, &v, now)
 	return v
 }
 
-// endProbes lets the next probe start, of whatever c was the probe of.
+// endProbes lets the next probe or test start, if c was one.
 func (r *Route) endProbes(l *Line, c Call) {
 	if c.probesRoute {
 		r.outage.probing = false
@@ -179,12 +179,12 @@ func (r *Route) succeeded(l *Line, c Call, now Instant) {
 	l.accepted.add(now)
 }
 
-// troubled counts an answer that is not a success against l. news says that its message had not been
-// in trouble before, so that the answer is evidence about the receiver.
-func (r *Route) troubled(l *Line, c Call, a *message.Answer, news bool, now Instant) *trouble {
+// countTrouble counts an answer that is not a success against l. newMessage says that its message had not
+// been in trouble before, so that the answer is evidence about the receiver.
+func (r *Route) countTrouble(l *Line, c Call, a *message.Answer, newMessage bool, now Instant) *trouble {
 	t := l.ensureTrouble()
 	if r.policy.Keyed && !r.policy.SeparateReceivers {
-		r.heedTrouble(c, a, r.testifies(l, news), news, now)
+		r.updateCaution(c, a, r.countsTowardCaution(l, newMessage), newMessage, now)
 	}
 	l.troubles++
 	return t

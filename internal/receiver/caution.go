@@ -88,8 +88,8 @@ func (c *caution) unsent(call Call) {
 // suspect reports whether enough messages have failed for an outage of the whole API to be possible.
 func (c *caution) suspect() bool { return c.active && c.failures >= suspectMessages }
 
-// witness is what a troubled line can say about the whole API.
-type witness struct {
+// cautionEvidence decides whether a line's trouble counts toward a caution.
+type cautionEvidence struct {
 	// firstCall is the route's serial when the line's trouble began, or zero if it began with a message
 	// that had been in trouble before.
 	firstCall int64
@@ -97,27 +97,29 @@ type witness struct {
 	countedCall int64
 }
 
-// testifies reports whether the trouble that l has just had counts toward a caution. It does once for
-// each run of trouble on the route, until a call that started later has succeeded on another line and
-// so shown that the fault is the line's own. The late answer to an earlier call shows nothing.
-func (r *Route) testifies(l *Line, newMessage bool) bool {
-	w, c := &l.trouble.witness, &r.caution
+// countsTowardCaution reports whether the trouble that l has just had may be the whole API's. A line
+// counts once in each run of trouble on the route. It stops counting when a call that started after its
+// trouble began has succeeded on another line, which shows that the fault is the line's own.
+func (r *Route) countsTowardCaution(l *Line, newMessage bool) bool {
+	e, c := &l.trouble.evidence, &r.caution
 	if !l.Troubled() {
-		*w = witness{}
+		*e = cautionEvidence{}
 		if newMessage {
-			w.firstCall = r.serial
+			e.firstCall = r.serial
 		}
 	}
-	if w.firstCall == 0 || r.lastOKCall > w.firstCall || c.lines > 0 && w.countedCall >= c.sinceCall {
+	ownFault := e.firstCall == 0 || r.lastOKCall > e.firstCall
+	counted := c.lines > 0 && e.countedCall >= c.sinceCall
+	if ownFault || counted {
 		return false
 	}
-	w.countedCall = r.serial
+	e.countedCall = r.serial
 	return true
 }
 
-// heedTrouble takes an answer that is not a success. newLine says that its line testifies, and
-// newMessage that it is its message's first trouble.
-func (r *Route) heedTrouble(call Call, a *message.Answer, newLine, newMessage bool, now Instant) {
+// updateCaution takes an answer that is not a success, and starts or prolongs a caution. newLine says
+// that the line counts toward one, and newMessage that this is the message's first trouble.
+func (r *Route) updateCaution(call Call, a *message.Answer, newLine, newMessage bool, now Instant) {
 	c := &r.caution
 	if c.lines == 0 && c.failures == 0 {
 		c.since, c.sinceCall = now, r.serial
@@ -171,9 +173,9 @@ func (c *caution) end(now Instant) {
 // Cautious reports whether the route sends only probes and trials.
 func (r *Route) Cautious() bool { return r.caution.active }
 
-// Likelihood ranks a line for a trial or a probe. The line with the least major, and then the least
+// TrialRank ranks a line for a trial or a probe. The line with the least major, and then the least
 // minor, is the likeliest to succeed.
-func (r *Route) Likelihood(l *Line) (major, minor int64) {
+func (r *Route) TrialRank(l *Line) (major, minor int64) {
 	// A line that has never succeeded needs far fewer failures to look broken for good.
 	const neverSound = 16
 	age := int32(r.caution.newestLine - l.number)
@@ -181,7 +183,7 @@ func (r *Route) Likelihood(l *Line) (major, minor int64) {
 	case l.lastOKCall > 0:
 		return int64(l.troubles), math.MinInt32 - l.lastOKCall
 	case age < 0:
-		// It came after the trouble began, and the newest has least in common with it.
+		// The line appeared after the caution began. The newest line is the least likely to share the fault.
 		return int64(l.troubles) * neverSound, int64(age)
 	}
 	// Broken lines often arrive together. Reversing the bits starts with the newest line, and then

@@ -63,9 +63,9 @@ func (o *outage) end(now Instant) {
 	}
 }
 
-// down starts an outage whose first failure came at since, or spaces the next probe of one that is
-// active. The failures of calls that were in flight when the outage began change nothing.
-func (r *Route) down(o *outage, probe bool, detail string, since, now Instant) {
+// extendOutage sets the time of the next probe. If no outage is active, it starts one whose first failure
+// came at since. The failures of calls that were in flight when the outage began change nothing.
+func (r *Route) extendOutage(o *outage, probe bool, detail string, since, now Instant) {
 	if o.active && !probe {
 		return
 	}
@@ -85,15 +85,15 @@ type failureRun struct {
 	repeated bool
 	// testing is set while a call is finding out whether the failures are an outage.
 	testing bool
-	// lastNews is the route's serial when a message last failed for the first time.
-	lastNews int64
-	// acquittals counts the tests that have passed since a message last succeeded in its turn. Each
+	// lastNewFailure is the route's serial when a message last failed for the first time.
+	lastNewFailure int64
+	// passedTests counts the tests that have passed since a message last succeeded in its turn. Each
 	// doubles the failures that the next test waits for.
-	acquittals uint8
+	passedTests uint8
 }
 
 // suspect reports whether enough messages have failed for an outage to be possible.
-func (f *failureRun) suspect() bool { return f.messages >= suspectMessages<<f.acquittals }
+func (f *failureRun) suspect() bool { return f.messages >= suspectMessages<<f.passedTests }
 
 // startTest reports whether the call that starts now is a test.
 func (f *failureRun) startTest() bool {
@@ -102,49 +102,55 @@ func (f *failureRun) startTest() bool {
 }
 
 func (f *failureRun) succeeded(c Call) {
-	acquittals := uint8(0)
+	passedTests := uint8(0)
 	if c.pick == NewestUntried {
-		acquittals = min(f.acquittals+1, 20)
+		passedTests = min(f.passedTests+1, 20)
 	}
-	*f = failureRun{testing: f.testing, lastNews: f.lastNews, acquittals: acquittals}
+	*f = failureRun{testing: f.testing, lastNewFailure: f.lastNewFailure, passedTests: passedTests}
 }
 
 // failed takes a call that may succeed if it is tried again.
 func (r *Route) failed(l *Line, c Call, a *message.Answer, m *History, v *Verdict, now Instant) {
-	news := m.failedAt == 0
+	newMessage := m.failedAt == 0
 	r.slots.failed(l, c, now)
-	t := r.troubled(l, c, a, news, now)
+	t := r.countTrouble(l, c, a, newMessage, now)
 	t.lastFailure = a.Detail
 	run := &t.failures
 	if run.messages == 0 {
 		run.since = now
 	}
-	if news {
+	if newMessage {
 		run.messages++
-		run.lastNews = r.serial
-	} else if l.lastOKCall <= m.heard {
+		run.lastNewFailure = r.serial
+	} else if l.lastOKCall <= m.troubleSerial {
 		run.repeated = true
 	}
 	// An ordered line has no other message to test with.
 	if t.outage.active || run.suspect() && (c.testsLine || r.policy.Ordered) {
-		r.down(&t.outage, c.probesLine, a.Detail, run.since, now)
+		r.extendOutage(&t.outage, c.probesLine, a.Detail, run.since, now)
 	}
+	r.chargeFailure(l, m, v, now)
+}
 
+// chargeFailure has a failure use one of its message's attempts, unless an outage is or may be to blame.
+func (r *Route) chargeFailure(l *Line, m *History, v *Verdict, now Instant) {
+	run := &l.trouble.failures
 	if r.inOutage(l, m.failedAt) {
-		m.Attempts -= m.unproven
-		m.unproven = 0
-	} else if l.lastOKCall > m.heard {
-		m.unproven = 0
+		m.Attempts -= m.refundable
+		m.refundable = 0
+	} else if l.lastOKCall > m.troubleSerial {
+		m.refundable = 0
 	}
 	m.failedAt = now
-	othersFailToo := m.unproven > 0 && run.lastNews > m.heard
+	othersFailToo := m.refundable > 0 && run.lastNewFailure > m.troubleSerial
 	switch {
 	case r.inOutage(l, now):
+		// The outage's probes set the time of the next call.
 	case int(m.Attempts)+1 >= r.policy.Attempts && (othersFailToo || run.suspect() || r.caution.suspect()):
-		// The last attempt could not be given back, so it is kept until the doubt is settled.
+		// This may yet prove to be an outage. The last attempt is not used, since a dead letter is final.
 		v.RetryAt = now + r.backoff(1, r.policy.MaxBackoff)
 	default:
-		m.unproven++
+		m.refundable++
 		r.useAttempt(m, 0, v, now)
 	}
 }
@@ -158,9 +164,9 @@ func (r *Route) inOutage(l *Line, at Instant) bool {
 // unreachable takes a call that found no connection, or that a rule calls an outage.
 func (r *Route) unreachable(l *Line, c Call, a *message.Answer, m *History, now Instant) {
 	if a.WholeRoute {
-		r.down(&r.outage, c.probesRoute, a.Detail, now, now)
+		r.extendOutage(&r.outage, c.probesRoute, a.Detail, now, now)
 		return
 	}
-	t := r.troubled(l, c, a, m.Troubles == 0, now)
-	r.down(&t.outage, c.probesLine, a.Detail, now, now)
+	t := r.countTrouble(l, c, a, m.Troubles == 0, now)
+	r.extendOutage(&t.outage, c.probesLine, a.Detail, now, now)
 }

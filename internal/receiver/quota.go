@@ -10,16 +10,16 @@ type quota struct {
 	// resetAt is zero once it has passed, at rolledAt. remaining is then a guess, until the next answer.
 	resetAt  Instant
 	rolledAt Instant
-	// then is how many calls are expected to be allowed after resetAt.
-	then int64
-	// heard is the route's serial when remaining was last set. The answers to calls that had started by
-	// then may be older news, although they come later.
-	heard int64
+	// afterReset is how many calls are expected to be allowed after resetAt.
+	afterReset int64
+	// setSerial is the route's serial when remaining was last set. The answer to a call that had started
+	// by then may have an older count, although it comes later.
+	setSerial int64
 }
 
 func (q *quota) hold(now Instant, calls int) Hold {
 	if q.resetAt != 0 && now >= q.resetAt {
-		q.remaining, q.resetAt, q.rolledAt = q.then, 0, now
+		q.remaining, q.resetAt, q.rolledAt = q.afterReset, 0, now
 	}
 	switch {
 	case q.remaining > int64(calls):
@@ -32,7 +32,7 @@ func (q *quota) hold(now Instant, calls int) Hold {
 	return Hold{}
 }
 
-func (r *Route) hearQuota(l *Line, c Call, a *message.Answer, v *Verdict, now Instant) {
+func (r *Route) updateQuota(l *Line, c Call, a *message.Answer, v *Verdict, now Instant) {
 	said := a.Quota
 	if said.Reset <= 0 {
 		r.throttle.quota.countUnannounced()
@@ -43,16 +43,16 @@ func (r *Route) hearQuota(l *Line, c Call, a *message.Answer, v *Verdict, now In
 	}
 	t := r.throttleOf(l, a.WholeRoute)
 	q := &t.quota
-	q.then = max(q.then, said.Remaining+1)
+	q.afterReset = max(q.afterReset, said.Remaining+1)
 	if said.Then > 0 {
-		q.then = said.Then
+		q.afterReset = said.Then
 	}
 	switch {
 	case q.known && c.Started < q.rolledAt:
 		// The answer describes the window before, but the call may have counted in this one.
 		q.remaining--
-	case !q.known || q.resetAt == 0 || c.serial > q.heard || said.Remaining <= q.remaining:
-		q.known, q.remaining, q.heard = true, said.Remaining, r.serial
+	case !q.known || q.resetAt == 0 || c.serial > q.setSerial || said.Remaining <= q.remaining:
+		q.known, q.remaining, q.setSerial = true, said.Remaining, r.serial
 		q.resetAt = now + Instant(min(said.Reset, longestPause))
 		v.keepPause(t, t == &r.throttle, now)
 	}

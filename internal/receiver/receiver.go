@@ -14,6 +14,10 @@
 //   - Calls in flight are capped, so that slow lines leave room for the others (slots.go).
 //   - Unless the user has set it, that cap doubles while answers come back no slower (window.go).
 //
+// A refusal is an answer that the calls are too many. Trouble is a refusal, a failure or an outage.
+// Three kinds of call find out what is wrong. A test asks whether a line's failures are an outage, and a
+// probe whether trouble has ended. A trial, on a line with no trouble, asks whether the whole API has it.
+//
 // Start at [Route.Check], which says whether a call may start. Pass each call that does to
 // [Route.Start], and its answer to [Route.Answered], which says what becomes of the message.
 package receiver
@@ -60,7 +64,8 @@ type Route struct {
 	policy Policy
 	jitter *rand.Rand
 
-	// serial numbers the calls, so that an answer can be told from older news that arrives later.
+	// serial is the number of the latest call to have started. An event records it, so that the late
+	// answer to a call from before the event can be recognised.
 	serial int64
 	// lastOKCall is the serial of the latest call to have succeeded.
 	lastOKCall int64
@@ -79,7 +84,7 @@ type Route struct {
 type Line struct {
 	number uint32
 	calls  int32
-	// troubles counts the line's answers since its last success.
+	// troubles counts the line's answers since its last success. lastOKCall is as in Route.
 	troubles   uint32
 	lastOKCall int64
 	// heardAt is the time of the last answer, or of the first call after a time with none in flight.
@@ -95,7 +100,7 @@ type trouble struct {
 	throttle throttle
 	outage   outage
 	failures failureRun
-	witness  witness
+	evidence cautionEvidence
 	// lastFailure is the detail of the line's last call that failed.
 	lastFailure string
 }

@@ -40,8 +40,8 @@ func (s *slots) lineHold(l *Line, now Instant) Hold {
 	if calls == 0 {
 		return Hold{}
 	}
-	// Only the line's own answers wake it, so where the calls of others matter it looks again.
-	soon := Hold{Reason: Slots, Until: now + Instant(hungAfter)}
+	// Only the line's own answers wake it, so a hold that depends on other lines' calls needs an end.
+	recheck := Hold{Reason: Slots, Until: now + Instant(hungAfter)}
 	switch {
 	case p.ConcurrencyPerKey > 0 && calls >= p.ConcurrencyPerKey:
 		return Hold{Reason: Slots, Until: Never}
@@ -51,9 +51,9 @@ func (s *slots) lineHold(l *Line, now Instant) Hold {
 		return Hold{Reason: Slots, Until: Never}
 	case p.ConcurrencyPerKey == 0 && s.calls+calls >= p.MaxConcurrency:
 		// A line's calls after its first take no more slots than they leave free.
-		return soon
+		return recheck
 	case p.Concurrency == 0 && !s.answering(l, now) && s.calls >= min(s.allowed(), p.MaxConcurrency/2):
-		return soon
+		return recheck
 	}
 	return Hold{}
 }

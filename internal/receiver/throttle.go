@@ -14,8 +14,8 @@ const (
 	// shortestKeptPause is the shortest pause that outlasts a restart.
 	shortestKeptPause = time.Second
 
-	// A message that other calls pass by counts as failed from its ownFaultRefusals-th refusal. One that
-	// nothing could pass does so after loneRefusals.
+	// A refusal normally uses no attempt. It does from a message's ownFaultRefusals-th, if other calls
+	// succeed meanwhile. It does after loneRefusals, if the line has no other message to try.
 	ownFaultRefusals = 4
 	loneRefusals     = 20
 )
@@ -23,8 +23,8 @@ const (
 // throttle is what refusals and announced quotas say about a line, or about a route.
 type throttle struct {
 	pausedUntil Instant
-	// strikes counts the refusals since the last success, but for those of calls that were in flight
-	// together. lastThrottledCall is the route's serial at the last strike.
+	// strikes counts the refusals since the last success. Calls that were in flight together count as
+	// one. lastThrottledCall is the route's serial at the last strike.
 	strikes           int
 	lastThrottledCall int64
 	// noHint says that the last strike did not say how long to wait.
@@ -92,9 +92,9 @@ func (r *Route) throttled(l *Line, c Call, a *message.Answer, m *History, alone 
 		l.troubles++
 		l.ensureTrouble()
 	} else {
-		t, accepted, lastOKCall = &r.troubled(l, c, a, m.Troubles == 0, now).throttle, &l.accepted, l.lastOKCall
+		t, accepted, lastOKCall = &r.countTrouble(l, c, a, m.Troubles == 0, now).throttle, &l.accepted, l.lastOKCall
 	}
-	m.singledOut = m.singledOut || m.refusals > 0 && lastOKCall > m.heard
+	m.singledOut = m.singledOut || m.refusals > 0 && lastOKCall > m.troubleSerial
 	m.refusals++
 	if m.singledOut && m.refusals >= ownFaultRefusals {
 		r.useAttempt(m, wait, v, now)
@@ -105,7 +105,7 @@ func (r *Route) throttled(l *Line, c Call, a *message.Answer, m *History, alone 
 	} else if wait == 0 {
 		v.RetryAt = now + r.backoff(int(m.refusals), longestGuess)
 	}
-	// A message that others have passed says nothing about the rate.
+	// A refusal with no hint delays only its message, if no other is refused or refusals are rare.
 	if wait == 0 && (m.singledOut || t.strikes == 0 && accepted.toleratesRefusal()) {
 		return
 	}
@@ -116,17 +116,18 @@ func (r *Route) throttled(l *Line, c Call, a *message.Answer, m *History, alone 
 
 // strike pauses a line or a route: for as long as the receiver asked, or else for a growing guess.
 func (r *Route) strike(t *throttle, c Call, wait time.Duration, now Instant) {
-	news := c.serial > t.lastThrottledCall
-	if news {
+	newStrike := c.serial > t.lastThrottledCall
+	if newStrike {
 		t.strikes++
 		t.lastThrottledCall = r.serial
 	}
-	// The guess also keeps a hint that is too short from making a tight loop.
+	// With a hint, the guess applies only from the fourth strike. It keeps a hint that is too short from
+	// making a tight loop.
 	doublings := t.strikes - 1
 	if wait > 0 {
 		doublings = t.strikes - 4
 	}
-	if news && doublings >= 0 {
+	if newStrike && doublings >= 0 {
 		wait = max(wait, doubled(r.policy.Backoff/8, doublings, min(r.policy.MaxBackoff, longestGuess)))
 	}
 	t.pausedUntil = max(t.pausedUntil, now+Instant(wait))

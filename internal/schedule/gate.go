@@ -29,7 +29,7 @@ func (g *gate) forCaution() bool { return g.scope == receiver.Probes || g.scope 
 func (s *Scheduler) wait(l *line, g *gate, until Instant) {
 	place := l.rank()
 	if g.forCaution() {
-		place.major, place.minor = l.route.receiver.Likelihood(&l.receiver)
+		place.major, place.minor = l.route.receiver.TrialRank(&l.receiver)
 	}
 	l.moveTo(&g.waiting, place)
 	l.waitsAt = g
