@@ -31,7 +31,7 @@ func (r *Route) Admit(it *Item, now Instant) {
 	}
 	// A message that will never be sent ends here, unless its line's dead letters cannot be stored just now. It
 	// then waits in the line, behind the dead letter that failed.
-	if it.Disposition != nil && (it.Disposition.Drop || len(r.blocked) == 0 || r.blocked[r.lines.Get(table.ShortKey(it.Key))] == 0) {
+	if it.Disposition != nil && (it.Disposition.Drop || !r.keyBlocked(it.Key)) {
 		it.end()
 		return
 	}
@@ -48,6 +48,11 @@ func (r *Route) Admit(it *Item, now Instant) {
 	if r.policy.MemoryLimit > 0 {
 		r.trim()
 	}
+}
+
+// keyBlocked reports whether the key's line has a dead letter that could not be stored.
+func (r *Route) keyBlocked(key string) bool {
+	return len(r.deadLetterBlocked) > 0 && r.deadLetterBlocked[r.lines.Get(table.ShortKey(key))] != 0
 }
 
 // SetLag says how far the clock that stamps publish times is behind the scheduler's.

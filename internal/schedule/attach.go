@@ -28,7 +28,7 @@ func (s *Scheduler) Detach(r *Route) {
 	for _, l := range r.lines.All() {
 		l.moveTo(nil, rank{})
 		s.expiries.remove(&l.inExpiries)
-		l.blocker = nil
+		l.awaitedBudget = nil
 	}
 	// Other routes' lines may wait behind this route's at a shared limit.
 	for _, l := range r.lines.All() {

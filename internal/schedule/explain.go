@@ -23,12 +23,12 @@ func (x explainer) wholeRoute() (Cause, string) {
 	switch state, why := r.receiver.State(x.now); {
 	case r.policy.Paused:
 		return Paused, "an operator paused it"
-	case len(r.blocked) > 0:
+	case len(r.deadLetterBlocked) > 0:
 		return Blocked, "a dead letter could not be stored"
 	case state != receiver.Sound && (r.backlog > r.waits.scheduled.messages || r.receiver.PausedUntil() > x.now):
 		return receiverCauses[state], why
 	case r.gate.waiting.len() > 0:
-		return x.hold(r.gate.waiting.first().value, r.hold, r.blocker, r.holdUntil)
+		return x.hold(r.gate.waiting.first().value, r.hold, r.awaitedBudget, r.holdUntil)
 	case r.backlog > r.waits.scheduled.messages:
 		return Flowing, ""
 	case r.backlog > 0:
@@ -54,7 +54,7 @@ func (x explainer) line(l *line) (Cause, string) {
 	case l.since() == Never && l.state != LinePaused && l.state != LineBlocked:
 		return x.hold(l, holdReceiver, nil, Never)
 	}
-	return x.hold(l, l.hold, l.blocker, l.wakesAt())
+	return x.hold(l, l.hold, l.awaitedBudget, l.wakesAt())
 }
 
 func (x explainer) hold(l *line, why hold, b *budget.Budget, until Instant) (Cause, string) {

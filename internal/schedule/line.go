@@ -39,11 +39,11 @@ type line struct {
 	priority int32
 	turn     int64
 
-	// hold is why the line did not send when it was last considered, and blocker is the budget that
-	// held it back, if one did.
-	blocker *budget.Budget
-	hold    hold
-	state   LineState
+	// hold is why the line did not send when it was last considered. awaitedBudget is the budget
+	// that had no room, if that was why.
+	awaitedBudget *budget.Budget
+	hold          hold
+	state         LineState
 
 	// These are the gates that the line was woken from, and has yet to open again.
 	leftRouteGate  bool

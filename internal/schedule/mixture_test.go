@@ -156,7 +156,7 @@ func (m *mixture) checkCounts(t *testing.T) {
 		"messages":        int(r.backlog) + len(m.unread) + len(m.unacked),
 		"parked messages": int(r.parked.count), "weight": r.parked.weight, "records": len(m.records),
 		"waits": r.waits.due.len() + r.waits.toRejudge, "groups": r.collapser.groups.Len(), "batches": len(r.notes.batches),
-		"progress": len(r.parked.progress), "blocked lines": len(r.blocked), "calls": r.receiver.Calls(),
+		"progress": len(r.parked.progress), "blocked lines": len(r.deadLetterBlocked), "calls": r.receiver.Calls(),
 	} {
 		want(t, what+" left", n, 0)
 	}

@@ -27,33 +27,37 @@ const (
 	lookFurtherAfter = 3
 )
 
-// wanted reports whether parking could let anything leave sooner, or keep it safer.
-func (x *parkIndex) wanted(now Instant) bool {
+// shouldPark reports whether parking could let anything leave sooner, or keep it safer.
+func (x *parkIndex) shouldPark(now Instant) bool {
 	r := x.route
 	if r.source == nil || r.policy.MemoryLimit > 0 || r.policy.Paused {
 		return false
 	}
-	switch since := r.waits.longSince; {
-	case since != 0 && now > since+longWaitDelay:
-	case x.crowded() && r.waits.scheduled.messages > 0:
-		// Scheduled messages that are due cannot leave memory while they are behind one that is not parked.
-	case !r.classifier.Keyed() && !r.Collapses() && len(r.waits.inMemory) == 0 && r.answerer.failedProbes < lookFurtherAfter || !r.source.Congested():
-		return false
-	}
-	return r.source.CanPark()
+	// The source's retention could remove a message during a long wait.
+	hasLongWait := r.waits.longSince != 0 && now > r.waits.longSince+longWaitDelay
+	// Scheduled messages that are due cannot leave memory while they are behind one that is not parked.
+	needsMemory := x.crowded() && r.waits.scheduled.messages > 0
+	return (hasLongWait || needsMemory || x.newerMayOvertake() && r.source.Congested()) && r.source.CanPark()
+}
+
+// newerMayOvertake reports whether a message that the source has not handed over could leave before those in its
+// window. If not, the backlog is as well off in the source.
+func (x *parkIndex) newerMayOvertake() bool {
+	r := x.route
+	return r.classifier.Keyed() || r.Collapses() || len(r.waits.inMemory) > 0 || r.answerer.failedProbes >= lookFurtherAfter
 }
 
 // nextPark returns what should be parked now, or nil.
 func (x *parkIndex) nextPark(now Instant) *Park {
 	r := x.route
-	if x.parking || now < x.parkAt || !x.wanted(now) {
+	if x.parking || now < x.parkAt || !x.shouldPark(now) {
 		return nil
 	}
 	// Looking takes time, so after a fruitless look the next waits for the window to have changed.
 	if now < x.emptySearchAt+Instant(25*time.Millisecond) && r.admitted-x.emptySearchAdmitted < 32 {
 		return nil
 	}
-	items := x.choose(now)
+	items := x.itemsToPark(now)
 	if len(items) == 0 {
 		x.emptySearchAt, x.emptySearchAdmitted = now, r.admitted
 		return nil
@@ -65,41 +69,54 @@ func (x *parkIndex) nextPark(now Instant) *Park {
 	return &Park{r, items}
 }
 
-// choose picks the messages that can leave latest: those that wait for a time, long lines, and lines that wait for
-// something of their own. A plain backlog is left in its source.
-func (x *parkIndex) choose(now Instant) (items []*Item) {
+// itemsToPark picks the messages that can leave latest. It always takes those that wait for a time. It takes
+// messages from lines only if the source is congested or memory is short.
+func (x *parkIndex) itemsToPark(now Instant) []*Item {
 	r := x.route
-	// Messages that are due together share a record, so that it is read and finished all at once.
-	waits := slices.DeleteFunc(slices.Clone(r.waits.inMemory), func(t *wait) bool { return !t.item.inSource() || t.due <= now+soon })
-	slices.SortFunc(waits, func(a, b *wait) int { return cmp.Or(cmp.Compare(a.due, b.due), byAge(a.item, b.item)) })
-	for _, t := range waits {
-		items = append(items, t.item)
-	}
+	items := x.delayedItems(now)
 	r.waits.longSince = 0
 	if !r.source.Congested() && !x.crowded() {
 		return items
 	}
-	all := x.hidesUpdates()
-	if l := r.lines.only; l != nil {
-		if all || l.hasParked() && x.crowded() || r.answerer.failedProbes >= lookFurtherAfter {
-			r.answerer.failedProbes = min(r.answerer.failedProbes, lookFurtherAfter-1)
-			items = l.appendInSource(items)
-		}
-		return items
+	anyLine := x.hidesUpdates()
+	l := r.lines.only
+	if l == nil {
+		return x.appendSlowestLines(items, anyLine, now)
 	}
+	// The backlog of a route without keys normally stays in its source.
+	if anyLine || l.hasParked() && x.crowded() || r.answerer.failedProbes >= lookFurtherAfter {
+		// It takes another failed probe to have the next window parked.
+		r.answerer.failedProbes = min(r.answerer.failedProbes, lookFurtherAfter-1)
+		items = l.appendInSource(items)
+	}
+	return items
+}
+
+// delayedItems returns the wait list's messages that their source still has, except those that are due soon.
+func (x *parkIndex) delayedItems(now Instant) (items []*Item) {
+	// Messages that are due together share a record, so that it is read and finished all at once.
+	waits := slices.DeleteFunc(slices.Clone(x.route.waits.inMemory), func(t *wait) bool { return !t.item.inSource() || t.due <= now+soon })
+	slices.SortFunc(waits, func(a, b *wait) int { return cmp.Or(cmp.Compare(a.due, b.due), byAge(a.item, b.item)) })
+	for _, t := range waits {
+		items = append(items, t.item)
+	}
+	return items
+}
+
+// appendSlowestLines appends whole lines until items has three quarters as many messages as the lines have in
+// memory. Unless anyLine is set, it passes over the lines that are not worth parking.
+func (x *parkIndex) appendSlowestLines(items []*Item, anyLine bool, now Instant) []*Item {
 	type candidate struct {
 		line  *line
 		wakes Instant
 	}
 	var candidates []candidate
 	var inMemory int
-	for _, lines := range r.lines.bySize[1:] {
+	for _, lines := range x.route.lines.bySize[1:] {
 		for _, l := range lines {
-			wakes := l.wakesAt()
 			inMemory += l.inMemory()
-			if all || l.inMemory() > 1 || l.hasParked() || wakes > now+soon || l.waitsAt != nil && l.waitsAt != &r.gate ||
-				l.receiver.Calls() > 0 && l.waitsAt == nil || r.classifier.priority.Varies() {
-				candidates = append(candidates, candidate{l, wakes})
+			if anyLine || l.worthParking(now) {
+				candidates = append(candidates, candidate{l, l.wakesAt()})
 			}
 		}
 	}
@@ -118,6 +135,16 @@ func (x *parkIndex) choose(now Instant) (items []*Item) {
 	return items
 }
 
+// worthParking is false for a line whose one message only waits for its turn, since a newer message could not
+// leave before it.
+func (l *line) worthParking(now Instant) bool {
+	r := l.route
+	hasBacklog := l.inMemory() > 1 || l.hasParked()
+	atOtherGate := l.waitsAt != nil && l.waitsAt != &r.gate
+	behindOwnCall := l.receiver.Calls() > 0 && l.waitsAt == nil
+	return hasBacklog || l.wakesAt() > now+soon || atOtherGate || behindOwnCall || r.classifier.priority.Varies()
+}
+
 // hidesUpdates reports whether a route that collapses has so many keys waiting that they keep the source
 // from handing over their updates. With fewer, dropping what is superseded makes room enough.
 func (x *parkIndex) hidesUpdates() bool {
@@ -133,6 +160,7 @@ func (x *parkIndex) hidesUpdates() bool {
 	return 2*waiting >= r.source.Unacked()
 }
 
+// appendInSource appends the line's messages that only their source has stored.
 func (l *line) appendInSource(items []*Item) []*Item {
 	for _, part := range []*list{&l.front, &l.back} {
 		for it := range part.all() {

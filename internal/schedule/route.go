@@ -40,16 +40,17 @@ type Route struct {
 
 	receiver *receiver.Route
 
-	lines   lineSet
-	sweep   sweep
-	blocked blockedLines
+	lines             lineSet
+	sweep             sweep
+	deadLetterBlocked blockedLines
 
 	// gate holds the lines that wait for what the whole route shares: a limit without a key, a free
-	// slot, the end of a pause. hold, holdUntil and blocker say what the last to arrive waits for.
-	gate      gate
-	hold      hold
-	holdUntil Instant
-	blocker   *budget.Budget
+	// slot, the end of a pause. hold, holdUntil and awaitedBudget say what the line that arrived last
+	// waits for.
+	gate          gate
+	hold          hold
+	holdUntil     Instant
+	awaitedBudget *budget.Budget
 	// scopeGates hold the lines that wait for what only a group of them shares.
 	scopeGates [receiver.Scopes]gate
 	// saving holds the lines that wait for a write to the journal.
@@ -81,7 +82,7 @@ func NewRoute(classifier *Classifier, state *checkpoint.State, source Source, se
 	r := &Route{
 		// Until it is attached, the route has a scheduler of its own.
 		s: New(), classifier: classifier, state: state, source: source, receiver: receiver.New(seed),
-		blocked: blockedLines{}, notes: restoreNotes(&state.Values),
+		deadLetterBlocked: blockedLines{}, notes: restoreNotes(&state.Values),
 	}
 	r.parked = parkIndex{route: r, records: map[uint64]*record{}, progress: map[stored.Ref]*progress{}}
 	r.lines.route, r.waits.route, r.collapser.route, r.hours.route, r.purges.route = r, r, r, r, r
@@ -186,7 +187,7 @@ func (r *Route) Maintain(now Instant) (more bool) {
 	}
 	r.markDirty()
 	// A congested source brings no news, although parking may become due.
-	return !r.survey.advance(r, now) || more || len(r.parked.finished) > 0 || r.parked.wanted(now) || len(r.parked.sparse) > 0 && r.parked.sparse[0].shrinkAt <= now
+	return !r.survey.advance(r, now) || more || len(r.parked.finished) > 0 || r.parked.shouldPark(now) || len(r.parked.sparse) > 0 && r.parked.sparse[0].shrinkAt <= now
 }
 
 // Stop lets no more calls start. Those in flight are still answered and settled.

@@ -46,8 +46,8 @@ func (it *Item) Settled() (ack bool) {
 	r.notes.forget(it)
 	if l := it.line; l != nil {
 		l.unsettled--
-		if _, blocked := r.blocked.until(l); blocked && it.deadLetter() {
-			delete(r.blocked, l)
+		if _, blocked := r.deadLetterBlocked.until(l); blocked && it.deadLetter() {
+			delete(r.deadLetterBlocked, l)
 			r.s.wake(l)
 		} else if l.unsettled == 0 && l.queue == nil && l.hold != holdLoading && (l != r.lines.only || l.since() != Never) {
 			// An ordered line can go on, and an empty one can be forgotten.
@@ -71,7 +71,7 @@ func (it *Item) DeadLetterBlocked(now Instant) {
 	if it.line == nil {
 		it.line = r.lines.of(it.Key)
 	}
-	r.blocked[it.line] = now + deadLetterRetry
+	r.deadLetterBlocked[it.line] = now + deadLetterRetry
 	if it.Ref == 0 {
 		r.bytes += it.footprint()
 	}

@@ -51,7 +51,7 @@ func (c *charger) checkLimits(l *line, now Instant) hold {
 	for i, s := range c.spends {
 		b := s.Budget
 		next, own := b.Next(now, s.Cost), true
-		if g := gateOf(b); next <= now && g != nil && g.claimUntil > now && g.claimant.blocker == b && g.claimant.rank().before(l.rank()) {
+		if g := gateOf(b); next <= now && g != nil && g.claimUntil > now && g.claimant.awaitedBudget == b && g.claimant.rank().before(l.rank()) {
 			// Nothing wakes another route's lines if the claimant goes away, so they look again.
 			next, own = min(g.claimUntil, now+Instant(time.Second)), false
 		}
@@ -63,7 +63,7 @@ func (c *charger) checkLimits(l *line, now Instant) hold {
 		return holdNone
 	}
 	b, limit := c.spends[latest].Budget, r.limits[latest]
-	l.blocker = b
+	l.awaitedBudget = b
 	if until <= now+prepayWithin && c.writesAhead() && (r.demands[latest].perLine || r.gate.waiting.len() <= r.lookahead.linesAhead(now)) {
 		l.prepay(now)
 	}
@@ -76,11 +76,11 @@ func (c *charger) checkLimits(l *line, now Instant) hold {
 		g = &gate{shared: limit.Shared}
 		b.Waiters = g
 	}
-	if claims && (g.claimUntil <= now || g.claimant.blocker != b || !g.claimant.rank().before(l.rank())) {
+	if claims && (g.claimUntil <= now || g.claimant.awaitedBudget != b || !g.claimant.rank().before(l.rank())) {
 		g.claimant, g.claimUntil = l, until
 	}
 	if limit.Key == "" {
-		return r.block(l, until, holdLimit)
+		return r.waitAtGate(l, until, holdLimit)
 	}
 	r.s.wait(l, g, until)
 	r.parked.shedIfCrowded(l, until-now)
@@ -94,20 +94,20 @@ func (c *charger) checkSaved(l *line, now Instant) hold {
 	for i, s := range c.spends {
 		limit := r.limits[i]
 		if !limit.Announced() {
-			return r.block(l, Never, holdSaving)
+			return r.waitAtGate(l, Never, holdSaving)
 		}
 		if s.Budget.Prepaid(now, s.Cost) {
 			continue
 		}
 		// A crash wastes credit, so only keys that are about to use it are given any.
 		if r.saving.waiting.len() > r.lookahead.linesAhead(now) {
-			return r.block(l, Never, holdSaving)
+			return r.waitAtGate(l, Never, holdSaving)
 		}
 		s.Budget.Prepay(s.Cost)
 		own, common = true, common || limit.Key == ""
 	}
 	if common {
-		return r.block(l, Never, holdSaving)
+		return r.waitAtGate(l, Never, holdSaving)
 	}
 	if own {
 		r.s.wait(l, &r.saving, Never)

@@ -180,7 +180,7 @@ func (h *hours) await(l *line, now Instant) hold {
 		return holdNone
 	case r.classifier.timing.zone != nil:
 		h.openedAt = opens
-		return r.block(l, opens, holdHours)
+		return r.waitAtGate(l, opens, holdHours)
 	}
 	l.openedAt = opens
 	r.rest(l, opens, now)

@@ -17,15 +17,15 @@ const (
 	holdDeadLetter      // a dead letter could not be stored
 	holdSaving          // what a crash must not hide is being written to the journal
 	holdLoading         // parked messages are being read back
-	holdConnecting
-	holdEntry // its lookup entry is missing or unusable
+	holdConnecting      // a connection is being made for its first message
+	holdEntry           // its lookup entry is missing or unusable
 )
 
 // consider sends the line's first message, or puts the line where it will be woken when that may have
 // become possible.
 func (l *line) consider(now Instant) {
 	l.route.markDirty()
-	l.blocker = nil
+	l.awaitedBudget = nil
 	l.hold = l.trySend(now)
 	l.reopenGates()
 	l.watchExpiry(now)
@@ -66,7 +66,7 @@ func (l *line) trySend(now Instant) hold {
 		r.rest(l, first.notBefore(), now)
 		return holdRetry
 	case r.policy.Paused:
-		return r.block(l, Never, holdPaused)
+		return r.waitAtGate(l, Never, holdPaused)
 	case r.entries != nil && !r.entries.lookUp(l, now):
 		return holdEntry
 	}
@@ -76,6 +76,7 @@ func (l *line) trySend(now Instant) hold {
 	if h := r.receiver.Check(&l.receiver, now); h.Reason != receiver.None {
 		return l.awaitReceiver(h, now)
 	}
+	// A troubled line may try another message first, which then needs its own lookup entry.
 	if l.receiver.Troubled() && !l.pick(now) {
 		return holdLoading
 	}
@@ -119,7 +120,7 @@ func (l *line) paused() bool { return len(l.route.pausedKeys) > 0 && l.route.pau
 // sent, and those that wait for a time. It reports false if the line must go on later.
 func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 	r := l.route
-	retryAt, blocked := r.blocked.until(l)
+	retryAt, blocked := r.deadLetterBlocked.until(l)
 	if retryAt > now {
 		r.rest(l, retryAt, now)
 		return holdDeadLetter, false
@@ -134,6 +135,7 @@ func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 		}
 		switch {
 		case n == stepLines:
+			// The rest waits for a later step, so that other lines are not held up.
 			r.s.wake(l)
 			return holdNone, false
 		case it.Disposition != nil:
@@ -141,7 +143,7 @@ func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 			it.end()
 			if blocked && it.deadLetter() {
 				// One letter at a time finds out whether there is room again.
-				r.blocked[l] = now + deadLetterRetry
+				r.deadLetterBlocked[l] = now + deadLetterRetry
 				r.s.sleep(l, now+deadLetterRetry)
 				return holdDeadLetter, false
 			}
@@ -150,13 +152,13 @@ func (l *line) clearFront(now Instant) (why hold, cleared bool) {
 			r.waits.delay(it, it.notBefore(), now)
 		default:
 			if blocked {
-				delete(r.blocked, l)
+				delete(r.deadLetterBlocked, l)
 			}
 			return holdNone, true
 		}
 	}
 	if blocked && !l.hasParked() {
-		delete(r.blocked, l)
+		delete(r.deadLetterBlocked, l)
 	}
 	return holdNone, true
 }
@@ -188,7 +190,7 @@ func (l *line) awaitReceiver(h receiver.Hold, now Instant) hold {
 	r := l.route
 	switch {
 	case h.Scope == receiver.AllLines:
-		return r.block(l, h.Until, holdReceiver)
+		return r.waitAtGate(l, h.Until, holdReceiver)
 	case h.Scope == receiver.OneLine:
 		r.s.sleep(l, h.Until)
 	default:
@@ -200,15 +202,15 @@ func (l *line) awaitReceiver(h receiver.Hold, now Instant) hold {
 	return holdReceiver
 }
 
-// block puts a line at the route's gate.
-func (r *Route) block(l *line, until Instant, why hold) hold {
-	r.hold, r.holdUntil, r.blocker = why, until, l.blocker
+// waitAtGate puts a line at the route's gate, records the reason for status, and returns why.
+func (r *Route) waitAtGate(l *line, until Instant, why hold) hold {
+	r.hold, r.holdUntil, r.awaitedBudget = why, until, l.awaitedBudget
 	r.s.wait(l, &r.gate, until)
 	return why
 }
 
 // rest lets a line sleep while it waits for something of its own, such as a backoff. If memory is short, the
-// line's parked messages leave it meanwhile.
+// line's parked messages are dropped from memory meanwhile.
 func (r *Route) rest(l *line, until, now Instant) {
 	r.s.sleep(l, until)
 	r.parked.shedIfCrowded(l, until-now)
