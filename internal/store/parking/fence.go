@@ -26,7 +26,8 @@ const termHeader = "Shaper-Term"
 // fenceFormat is the version of a stored fence.
 const fenceFormat = 1
 
-// slowWrite is less than the time from a holder's last valid moment to its successor's first.
+// slowWrite is shorter than the gap between the end of one holder's lease and the start of the next
+// holder's. So a write that takes less has landed before any successor's scan.
 const slowWrite = time.Second
 
 var errFenced = errors.New("another worker has taken the route")

@@ -15,7 +15,7 @@ import (
 // Read returns the messages of refs, in that order and in memory of their own. A message whose record
 // is gone is returned as the zero Message.
 func (s *Store) Read(ctx context.Context, routeID string, refs []stored.Ref) ([]message.Message, error) {
-	// A record that is being shrunk moves, so that waits for the reads under way.
+	// Shrink must not move a record while it is being read.
 	s.moving.RLock()
 	defer s.moving.RUnlock()
 	var places []place
@@ -36,8 +36,8 @@ func (s *Store) Read(ctx context.Context, routeID string, refs []stored.Ref) ([]
 	found := make([]message.Message, len(refs))
 	err := s.fetch(ctx, routeID, places, func(at int, msgs []message.Message) {
 		for _, i := range wanted[at] {
-			if index := places[at].indexOf(refs[i]); index < len(msgs) {
-				found[i] = msgs[index]
+			if n := places[at].positionOf(refs[i]); n < len(msgs) {
+				found[i] = msgs[n]
 				found[i].Body = bytes.Clone(found[i].Body)
 			}
 		}
@@ -48,8 +48,8 @@ func (s *Store) Read(ctx context.Context, routeID string, refs []stored.Ref) ([]
 	return found, nil
 }
 
-// indexOf returns where a message is in the pack, or stored.PerRecord if it is not there.
-func (p *place) indexOf(ref stored.Ref) int {
+// positionOf returns where a message is in the pack, or stored.PerRecord if it is not there.
+func (p *place) positionOf(ref stored.Ref) int {
 	bit := uint64(1) << ref.Index()
 	switch {
 	case p.stored == 0:
@@ -81,14 +81,14 @@ func (s *Store) fetch(ctx context.Context, routeID string, places []place, visit
 		if !slices.Contains(own, m.Subject) {
 			return nil // The stream has been created again, and this is another route's record.
 		}
-		msgs, _, err = s.open(ctx, m, msgs)
+		msgs, _, err = s.messagesOf(ctx, m, msgs)
 		visit(at, msgs)
 		return err
 	})
 }
 
-// open returns the messages of a pack or an index, and its parts. It returns no messages if a part is gone.
-func (s *Store) open(ctx context.Context, m *store.Stored, buffer []message.Message) (msgs []message.Message, parts []uint64, err error) {
+// messagesOf returns the messages of a pack or an index, and its parts. It returns no messages if a part is gone.
+func (s *Store) messagesOf(ctx context.Context, m *store.Stored, buffer []message.Message) (msgs []message.Message, parts []uint64, err error) {
 	if isIndex(m.Data) {
 		_, parts, err = decodeIndex(m.Data, nil)
 	} else {

@@ -110,7 +110,7 @@ func (l *ReplayLock) tryTake(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	s.note(census.Last)
+	s.sawSequence(census.Last)
 	l.settled.Store(census.Last)
 	l.sequence, l.inherited = 0, false
 	if len(census.Subjects) > 0 {
@@ -251,7 +251,7 @@ func (s *Store) leaveReceipts(ctx context.Context, records []uint64) error {
 	}
 	var receipts []*nats.Msg
 	err = s.stream.Get(ctx, unsettled, func(_ int, m *store.Stored) error {
-		msgs, _, err := s.open(ctx, m, nil)
+		msgs, _, err := s.messagesOf(ctx, m, nil)
 		if letters := lettersOf(msgs); len(letters) > 0 {
 			data, _ := json.Marshal(receipt{lockFormat, letters}) // Numbers always encode.
 			receipts = append(receipts, store.NewMsg(s.receiptSubject(), data))

@@ -54,8 +54,8 @@ func (s *Store) skipLostSequences(ctx context.Context) error {
 	return nil
 }
 
-// repair undoes what going back may have done. newest is what newestSequence gave before the stream
-// said that its last sequence is last.
+// repair skips lost sequences and repeats the latest deletions, if the stream may have gone back. last is
+// the stream's last sequence, and newest is what newestSequence returned before last was asked for.
 func (s *Store) repair(ctx context.Context, newest, last uint64) error {
 	wentBack, reconnects := last != 0 && last < newest, s.stream.Conn().Stats().Reconnects
 	if wentBack {

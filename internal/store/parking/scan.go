@@ -28,10 +28,10 @@ type scan struct {
 	shrunk map[uint64]*store.Stored
 	// lastShrunk is the last such index that was there at the start. Any after it are late.
 	lastShrunk uint64
-	// obsolete has what is late, or has been replaced.
+	// obsolete has the records that are late, or that Shrink has replaced.
 	obsolete []place
-	// untagged has the records whose tags are of another signature. They are read together.
-	untagged []stored.Record
+	// toRetag has the records whose tags are of another signature. They are read together.
+	toRetag []stored.Record
 	// partIDs has the IDs of the packs that have parts.
 	partIDs []string
 	// bodies counts the parts that indexes list, which lie from firstBody to lastBody.
@@ -43,10 +43,10 @@ type scan struct {
 }
 
 // Scan takes a route over, so only its holder may call it. It visits every record that was stored at the
-// call, in any order. Its tags are valid only during visit. It deletes late records, and the parts that a
-// crash left without a record.
+// call, in any order. A record's tags are valid only during visit. Scan deletes late records, and the
+// parts that a crash left without a record.
 func (s *Store) Scan(ctx context.Context, routeID string, tagger Tagger, visit func(stored.Record)) error {
-	unlisted, err := s.stream.Census(ctx, s.subject(routeID, "*.*"))
+	parts, err := s.stream.Census(ctx, s.subject(routeID, "*.*"))
 	if err != nil {
 		return err
 	}
@@ -57,24 +57,25 @@ func (s *Store) Scan(ctx context.Context, routeID string, tagger Tagger, visit f
 	if err != nil {
 		return err
 	}
-	last := max(c.last, unlisted.Last)
-	s.note(last)
+	last := max(c.last, parts.Last)
+	s.sawSequence(last)
 	if _, err := s.deletePlaces(ctx, c.obsolete); err != nil {
 		return err
 	}
-	if err := s.fences.raise(ctx, routeID, c.fence, unlisted.Now, last); err != nil {
+	if err := s.fences.raise(ctx, routeID, c.fence, parts.Now, last); err != nil {
 		return err
 	}
-	if unlisted.Subjects[s.bodySubject(routeID)] > c.bodies {
-		if err := c.removeOrphanBodies(ctx, unlisted.Now); err != nil {
+	if parts.Subjects[s.bodySubject(routeID)] > c.bodies {
+		if err := c.removeOrphanBodies(ctx, parts.Now); err != nil {
 			return err
 		}
 	}
-	delete(unlisted.Subjects, s.bodySubject(routeID))
+	// Once the subjects that are in use are taken out, the census has only the parts that no record lists.
+	delete(parts.Subjects, s.bodySubject(routeID))
 	for _, id := range c.partIDs {
-		delete(unlisted.Subjects, s.partSubject(routeID, id))
+		delete(parts.Subjects, s.partSubject(routeID, id))
 	}
-	return s.stream.Sweep(ctx, unlisted)
+	return s.stream.Sweep(ctx, parts)
 }
 
 // Browse is like Scan, but changes nothing, so any client may call it. Read then finds the messages of
@@ -90,7 +91,7 @@ func (s *Store) scan(ctx context.Context, routeID string, tagger Tagger, visit f
 		return nil, err
 	}
 	c := &scan{store: s, routeID: routeID, tagger: tagger, fence: f, visit: visit, shrunk: map[uint64]*store.Stored{}, firstBody: math.MaxUint64}
-	if err := s.each(ctx, s.subject(routeID, shrunk), 0, c.takeShrunk); err != nil {
+	if err := s.each(ctx, s.subject(routeID, shrunk), 0, c.keepLatestShrunk); err != nil {
 		return nil, err
 	}
 	err = s.each(ctx, s.subject(routeID, "*"), 0, func(m *store.Stored) error {
@@ -101,17 +102,17 @@ func (s *Store) scan(ctx context.Context, routeID string, tagger Tagger, visit f
 		case m.Subject == s.subject(routeID, shrunk) || f.isLate(m) || c.shrunk[m.Sequence] != nil:
 			return c.discard(m)
 		}
-		return c.take(ctx, m.Sequence, m)
+		return c.visitRecord(ctx, m.Sequence, m)
 	})
 	for record, m := range c.shrunk {
 		if err == nil {
-			err = c.take(ctx, record, m)
+			err = c.visitRecord(ctx, record, m)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return c, c.tagAgain(ctx)
+	return c, c.retag(ctx)
 }
 
 // each visits in order the messages under filter that come after a sequence.
@@ -125,9 +126,9 @@ func (s *Store) each(ctx context.Context, filter string, after uint64, visit fun
 	})
 }
 
-// takeShrunk keeps the latest version of a record. Its writer may go on to delete the earlier ones, even
+// keepLatestShrunk keeps the latest version of a record. Its writer may go on to delete the earlier ones, even
 // after it has lost the route, so only the latest is safe to keep.
-func (c *scan) takeShrunk(m *store.Stored) error {
+func (c *scan) keepLatestShrunk(m *store.Stored) error {
 	c.lastShrunk = m.Sequence
 	x, _, err := decodeIndex(m.Data, nil)
 	switch earlier := c.shrunk[x.Sequence]; {
@@ -148,10 +149,10 @@ func (c *scan) discard(m *store.Stored) error {
 	return f.Err()
 }
 
-// take visits the record that m is the head of.
-func (c *scan) take(ctx context.Context, record uint64, m *store.Stored) error {
+// visitRecord visits the record that m is the head of.
+func (c *scan) visitRecord(ctx context.Context, record uint64, m *store.Stored) error {
 	if !isIndex(m.Data) {
-		return c.takePack(ctx, m)
+		return c.visitPack(ctx, m)
 	}
 	x, parts, err := decodeIndex(m.Data, c.tags)
 	if err != nil {
@@ -165,18 +166,18 @@ func (c *scan) take(ctx context.Context, record uint64, m *store.Stored) error {
 		return c.visit(x.Record)
 	}
 	x.Tags = slices.Clone(x.Tags)
-	c.untagged = append(c.untagged, x.Record)
-	if len(c.untagged) < 256 {
+	c.toRetag = append(c.toRetag, x.Record)
+	if len(c.toRetag) < 256 {
 		return nil
 	}
-	return c.tagAgain(ctx)
+	return c.retag(ctx)
 }
 
-// tagAgain reads and visits the records in untagged. One whose messages are gone keeps its old tags, so
+// retag reads and visits the records in toRetag. One whose messages are gone keeps its old tags, so
 // that its loss is noticed and counted when it is read back.
-func (c *scan) tagAgain(ctx context.Context) error {
-	records, places := c.untagged, make([]place, len(c.untagged))
-	c.untagged = nil
+func (c *scan) retag(ctx context.Context) error {
+	records, places := c.toRetag, make([]place, len(c.toRetag))
+	c.toRetag = nil
 	for i, rec := range records {
 		places[i] = c.store.placeOf(rec.Sequence)
 	}
@@ -191,8 +192,8 @@ func (c *scan) tagAgain(ctx context.Context) error {
 	return err
 }
 
-// takePack visits a record that has no index.
-func (c *scan) takePack(ctx context.Context, m *store.Stored) (err error) {
+// visitPack visits a record that has no index.
+func (c *scan) visitPack(ctx context.Context, m *store.Stored) (err error) {
 	c.msgs, err = c.store.openPack(ctx, c.routeID, m, c.msgs)
 	if len(c.store.placeOf(m.Sequence).parts) > 0 {
 		c.partIDs = append(c.partIDs, strings.TrimRight(m.Header.Get(jetstream.MsgIDHeader), repeatMark))
@@ -220,7 +221,7 @@ func pointers(msgs []message.Message) []*message.Message {
 
 // openPack returns the messages of a record that has no index, and remembers what deleting it will need.
 func (s *Store) openPack(ctx context.Context, routeID string, m *store.Stored, buffer []message.Message) ([]message.Message, error) {
-	msgs, parts, err := s.open(ctx, m, buffer)
+	msgs, parts, err := s.messagesOf(ctx, m, buffer)
 	s.setPlace(m.Sequence, place{routeID: routeID, head: m.Sequence, parts: parts})
 	if strings.HasSuffix(m.Subject, "."+replay) {
 		s.mu.Lock()
@@ -230,8 +231,9 @@ func (s *Store) openPack(ctx context.Context, routeID string, m *store.Stored, b
 	return msgs, err
 }
 
-// removeOrphanBodies deletes the bodies that no index lists, as far as they lie before or after all that
-// are listed. The others come to lie before in time. A young one's index may still be on its way.
+// removeOrphanBodies deletes the bodies that no index lists, if they lie before or after all the listed
+// bodies. An orphan in between is left to a later Scan, when the bodies before it have gone. A recent body
+// is kept, since its index may still be on its way.
 func (c *scan) removeOrphanBodies(ctx context.Context, now time.Time) error {
 	stream, subject := c.store.stream, c.store.bodySubject(c.routeID)
 	if c.bodies > 0 {

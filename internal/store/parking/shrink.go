@@ -12,8 +12,8 @@ import (
 
 // Shrink writes records again with only the messages that their Stored bits name, to free the space of
 // the others. The Refs of those messages stay valid. A record that it fails to shrink stays as it was, and
-// so does a replay. Only a holder whose lease is valid may start it, and not beside a Delete of the same
-// records.
+// replays are skipped. Only a holder whose lease is valid may call it, and never during a Delete of the
+// same records.
 func (s *Store) Shrink(ctx context.Context, routeID string, tagger Tagger, records []stored.Record) error {
 	began := time.Now()
 	var old []place
@@ -34,7 +34,7 @@ func (s *Store) Shrink(ctx context.Context, routeID string, tagger Tagger, recor
 			if x.Stored&(1<<bit) == 0 {
 				continue
 			}
-			i := old[at].indexOf(stored.NewRef(x.Sequence, bit))
+			i := old[at].positionOf(stored.NewRef(x.Sequence, bit))
 			if i >= len(msgs) {
 				return // The message is lost, which is counted when it is read back.
 			}

@@ -1,5 +1,10 @@
 // Package parking keeps waiting messages in NATS, packed into records, so that a backlog costs disk
-// and not memory. Its caller keeps the index, and knows which messages of a record are finished.
+// and not memory. Its caller knows which line each message is in, and which messages are finished.
+//
+// A record is named by a sequence of the stream. Its messages are encoded together as a pack, which is
+// stored in one or more NATS messages, its parts. Its head is the NATS message that lists the parts. The
+// head is also the record's index, with a tag for each message. A replay has no index, and the head of a
+// small replay is the pack itself (record.go).
 //
 // A route's holder calls [Store.Scan] once, then Write, Read and Delete. The package guarantees that:
 //
@@ -22,14 +27,15 @@ import (
 	"github.com/shaper/shaper/internal/store"
 )
 
-// The last token of a record's subject.
+// The kinds of record, each the last token of its subject: parked by the route's holder, written for the
+// holder to pick up, and written again by Shrink.
 const (
 	held   = "held"
 	replay = "replay"
 	shrunk = "shrunk"
 )
 
-// mostRead is about the most bytes that a store has asked for at once.
+// mostRead bounds, roughly, the bytes of the reads that are in flight.
 const mostRead = 16 << 20
 
 // Store holds the parked messages of a namespace.
@@ -44,18 +50,18 @@ type Store struct {
 	// reading bounds the records that all routes together have asked for, so that NATS never has so much
 	// to send that it cuts the worker off as a slow consumer.
 	reading *semaphore.Weighted
-	// moving is held to read, and held alone to change the place of a record.
+	// moving keeps a record in its place while it is read. Read takes the read lock, and Shrink the write lock.
 	moving sync.RWMutex
 
 	mu sync.Mutex
 	// newest is a sequence that every later write comes after.
 	newest uint64
-	// places says where each record is that has parts, and has been written or scanned.
+	// places has the records with parts that this store has written or scanned.
 	places map[uint64]place
 	// replays has the replay records that were read and are not yet deleted.
 	replays map[uint64]bool
-	// deleted has the latest deletions, which are repeated when the connection's count of reconnections
-	// is no longer reconnects.
+	// deleted has the latest deletions, which repair repeats after a reconnection. reconnects is the
+	// connection's count of reconnections at the last repair.
 	deleted    []uint64
 	reconnects uint64
 }
@@ -105,8 +111,8 @@ type place struct {
 	earlier *place
 }
 
-// note remembers that the stream has reached a sequence.
-func (s *Store) note(sequence uint64) {
+// sawSequence remembers that the stream has reached a sequence.
+func (s *Store) sawSequence(sequence uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.newest = max(s.newest, sequence)
@@ -121,7 +127,7 @@ func (s *Store) setPlace(record uint64, p place) {
 	}
 }
 
-// placeOf takes a record that it does not know to be one with no parts.
+// placeOf returns where a record is. A record that is not in places is assumed to have no parts.
 func (s *Store) placeOf(record uint64) place {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -33,10 +33,10 @@ type draft struct {
 
 func (d *draft) id() string { return d.msg.Header.Get(jetstream.MsgIDHeader) }
 
-// Write parks messages, and returns a Ref for each: 0 where it was not stored, with an error. It
-// waits out any fault until ctx ends, so that before then it leaves no record that the caller does
-// not know of. Records are stored in order, except that a fault may delay or refuse one alone.
-// For lack of room, store.IsFull holds.
+// Write parks messages, and returns a Ref for each. If a message was not stored, its Ref is 0 and there
+// is an error, for which store.IsFull is true if room was lacking. Write waits out any fault until ctx
+// ends, so that before then it leaves no record that the caller does not know of. Records are stored in
+// order, except that a fault may delay or refuse a single one.
 func (s *Store) Write(ctx context.Context, routeID string, tagger Tagger, msgs []*message.Message) ([]stored.Ref, error) {
 	refs, began := make([]stored.Ref, len(msgs)), time.Now()
 	if err := s.quota.take(ctx, sizeOf(msgs)); err != nil {
@@ -187,7 +187,8 @@ func (s *Store) publishOnNewSequences(ctx context.Context, subject string, draft
 		err := s.stream.Delete(ctx, reused)
 		for _, d := range drafts {
 			d.Ack = store.Ack{Err: err, Unsure: true}
-			// The stream would take the same ID for a duplicate. The start stays, since it names the parts.
+			// The stream would drop the same ID as a duplicate. The old ID stays as a prefix, since the parts'
+			// subject has it.
 			d.msg.Header.Set(jetstream.MsgIDHeader, d.id()+repeatMark)
 		}
 		if err != nil {
@@ -199,28 +200,28 @@ func (s *Store) publishOnNewSequences(ctx context.Context, subject string, draft
 // publish sends records until each is stored or refused, or ctx ends. after is a sequence that was
 // given out before any of them.
 func (s *Store) publish(ctx context.Context, subject string, after uint64, drafts []*draft) {
-	for open := slices.Clone(drafts); len(open) > 0; {
-		msgs := make([]*nats.Msg, len(open))
-		for i, d := range open {
+	for unsure := slices.Clone(drafts); len(unsure) > 0; {
+		msgs := make([]*nats.Msg, len(unsure))
+		for i, d := range unsure {
 			msgs[i] = d.msg
 		}
 		for i, ack := range s.stream.Publish(ctx, msgs) {
-			open[i].Ack = ack
+			unsure[i].Ack = ack
 		}
-		open = slices.DeleteFunc(open, func(d *draft) bool { return !d.Unsure })
-		if len(open) == 0 {
+		unsure = slices.DeleteFunc(unsure, func(d *draft) bool { return !d.Unsure })
+		if len(unsure) == 0 {
 			return
 		}
 		// Sending again is not enough to learn the outcome: a stream forgets IDs after its duplicate
 		// window, and a full stream may refuse a message before it looks at the ID.
 		err := nats.ErrTimeout
 		for store.IsTransient(err) {
-			err = store.Retry(ctx, func() error { return s.find(ctx, subject, after, open) })
+			err = store.Retry(ctx, func() error { return s.find(ctx, subject, after, unsure) })
 		}
 		if err != nil {
 			return
 		}
-		open = slices.DeleteFunc(open, func(d *draft) bool { return !store.IsTransient(d.Err) })
+		unsure = slices.DeleteFunc(unsure, func(d *draft) bool { return !store.IsTransient(d.Err) })
 	}
 }
 
