@@ -10,7 +10,7 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// state is how much is known of a value.
+// state is how much is known of a value. The order matters, since states are compared with >=.
 type state uint8
 
 const (
@@ -37,7 +37,8 @@ type position struct {
 
 func (p *position) at() *position { return p }
 
-// written reports whether the user gave the key at all.
+// written reports whether the user gave the key, even with a bad value. It is also true of a required key
+// that is missing, since that has had its error.
 func (p *position) written() bool { return p.state >= given }
 
 // usable reports whether the value can be relied on.
@@ -74,22 +75,25 @@ type decoder struct {
 	lookups []field
 }
 
-// decode reads n into s. selected is the nearest selector above it, such as a limit's algorithm, or nil.
-func (d *decoder) decode(s field, n *node, k keySpec, selected *enum) {
+// decode reads n into s. selector is the nearest selector above it, such as a limit's algorithm, or nil.
+func (d *decoder) decode(s field, n *node, k keySpec, selector *enum) {
 	*s.at() = position{name: k.name, line: n.line, env: n.env, state: given}
 	if len(d.report.problems) > maxProblems || n.kind == unstable.Invalid { // The parser has reported an invalid value.
 		s.at().state = bad
 		return
 	}
-	earlier, earlierLookups := len(d.externals.secrets), len(d.lookups)
-	defer func() { s.at().secrets, s.at().lookups = d.externals.secrets[earlier:], d.lookups[earlierLookups:] }()
+	// The secrets and lookups that are found from here on are those of s.
+	earlierSecrets, earlierLookups := len(d.externals.secrets), len(d.lookups)
+	defer func() {
+		s.at().secrets, s.at().lookups = d.externals.secrets[earlierSecrets:], d.lookups[earlierLookups:]
+	}()
 	switch s := s.(type) {
 	case value:
 		if err := s.read(d, n, k); err != nil && s.at().state != unknown {
 			d.report.fail(s, "%v", err)
 		}
 	case appender:
-		d.decodeList(s, n, k, selected)
+		d.decodeList(s, n, k, selector)
 	default:
 		if n.kind == unstable.Array && !n.sealed {
 			d.report.fail(s, "there can be only one: write [%s], with single brackets", k.path)
@@ -99,11 +103,11 @@ func (d *decoder) decode(s field, n *node, k keySpec, selected *enum) {
 			d.report.fail(s, "must be a table, not %s: write [%s] and then its keys (%s)", n.typeName(), k.path, strings.Join(k.names(), ", "))
 			return
 		}
-		d.decodeTable(s, n, k, selected)
+		d.decodeTable(s, n, k, selector)
 	}
 }
 
-func (d *decoder) decodeList(l appender, n *node, k keySpec, selected *enum) {
+func (d *decoder) decodeList(l appender, n *node, k keySpec, selector *enum) {
 	s, items := l.(field), n.items
 	switch most, bounded := bound(k.most); {
 	case n.kind == unstable.Table && k.keys != nil:
@@ -126,12 +130,12 @@ func (d *decoder) decodeList(l appender, n *node, k keySpec, selected *enum) {
 	}
 	k.required = true // An empty item is an error, where an empty key counts as absent.
 	for _, item := range items {
-		d.decode(l.add(), item, k, selected)
+		d.decode(l.add(), item, k, selector)
 	}
 }
 
 // decodeTable reads a table's keys. With no node, it only fills in their defaults.
-func (d *decoder) decodeTable(table field, n *node, k keySpec, selected *enum) {
+func (d *decoder) decodeTable(table field, n *node, k keySpec, selector *enum) {
 	var entries map[string]*node
 	if n != nil {
 		entries = n.byName
@@ -141,21 +145,21 @@ func (d *decoder) decodeTable(table field, n *node, k keySpec, selected *enum) {
 	for _, child := range k.keys {
 		s, entry := fields.Field(child.index).Addr().Interface().(field), entries[child.name]
 		// While the selector's value is bad or unknown, the keys that depend on it are neither refused nor required.
-		doubt := len(child.only) > 0 && !selected.usable()
-		applies := len(child.only) == 0 || !doubt && slices.Contains(child.only, selected.v)
+		undecided := len(child.appliesTo) > 0 && !selector.usable()
+		applies := len(child.appliesTo) == 0 || !undecided && slices.Contains(child.appliesTo, selector.v)
 		if child.selector {
-			selected = s.(*enum)
+			selector = s.(*enum)
 		}
 		*s.at() = position{name: child.name, line: table.at().line}
 		switch {
-		case entry != nil && (applies || doubt):
-			d.decode(s, entry, child, selected)
-		case entry != nil && selected.state == defaulted:
+		case entry != nil && (applies || undecided):
+			d.decode(s, entry, child, selector)
+		case entry != nil && selector.state == defaulted:
 			s.at().line = entry.line
-			d.report.fail(s, "applies only with %s = %q", selected.name, child.only[0])
+			d.report.fail(s, "applies only with %s = %q", selector.name, child.appliesTo[0])
 		case entry != nil:
 			s.at().line = entry.line
-			d.report.fail(s, "does not apply to %s %q, only to %s", selected.name, selected.v, either(child.only))
+			d.report.fail(s, "does not apply to %s %q, only to %s", selector.name, selector.v, either(child.appliesTo))
 		}
 		if s.at().state == absent && applies {
 			d.fillAbsent(table, s, child, k, n != nil)
@@ -180,7 +184,7 @@ func (d *decoder) fillAbsent(table, s field, k, parent keySpec, tableWritten boo
 			what = k.header()
 		}
 		d.report.lacks(table, k.name, "%s needs %s: %s", parent.header(), what, cmp.Or(either(k.words), hint))
-	case k.keys != nil && !k.many():
+	case k.keys != nil && !k.isList():
 		d.decodeTable(s, nil, k, nil)
 	}
 }

@@ -40,7 +40,7 @@ func (c *nodeCodec) Decode(data []byte, into map[string]any) error {
 // singleTables lists the tables that a file has once, such as [nats]. Variables can set their keys.
 func singleTables() (tables []keySpec) {
 	for _, k := range rootKey().keys {
-		if !k.many() {
+		if !k.isList() {
 			tables = append(tables, k)
 		}
 	}

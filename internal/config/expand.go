@@ -71,7 +71,7 @@ func (x *externals) expand(written string, k keySpec, quote func(string) string)
 		if strings.HasPrefix(name, "file:") && placeholderStart.MatchString(name) {
 			return expansion{}, errFilePerKey
 		}
-		value, err := x.lookUp(reference)
+		value, err := x.valueOf(reference)
 		switch {
 		case err != nil && x.skip(k, "${"+name+"}"):
 			value, complete = standIn(text.String(), after, k), false
@@ -96,8 +96,8 @@ func (x *externals) expand(written string, k keySpec, quote func(string) string)
 	return expansion{text.String(), shown.String(), complete, empty}, nil
 }
 
-// lookUp returns the value of what stands between ${ and }.
-func (x *externals) lookUp(reference string) (string, error) {
+// valueOf returns the value of what stands between ${ and }.
+func (x *externals) valueOf(reference string) (string, error) {
 	name, fallback, hasFallback := strings.Cut(reference, ":-")
 	var value string
 	var err error

@@ -21,15 +21,15 @@ type keySpec struct {
 	required bool
 	// secret keeps the value of each ${…} out of logs and reports. credential keeps the whole value out.
 	secret, credential bool
-	// selector marks the word that decides which of its table's other keys apply.
+	// selector marks the key, such as a sink's type, whose value decides which later keys of its table apply.
 	selector bool
 	// emptiable gives "" a meaning. Any other text that is empty counts as left out.
 	emptiable bool
 	// lookup lets {lookup.…} stand in a value that is otherwise no template.
 	lookup bool
 
-	// only, from the tag "for", lists the selector's words that the key applies to. Empty means all.
-	only []string
+	// appliesTo, from the tag "for", lists the selector's words that the key applies to. Empty means all.
+	appliesTo []string
 	// words are the fixed words that the value is, or may be.
 	words []string
 	// fallback, from the tag "default", is read as if the file had given it.
@@ -72,7 +72,7 @@ func keysOf(parent keySpec) []keySpec {
 			index: field.Index[0], typ: field.Type,
 			required: is("required"), secret: is("secret"), credential: is("credential"),
 			selector: is("selector"), emptiable: is("emptiable"), lookup: is("lookup"),
-			only: strings.Fields(tag("for")), words: strings.Fields(tag("words")), fallback: tag("default"),
+			appliesTo: strings.Fields(tag("for")), words: strings.Fields(tag("words")), fallback: tag("default"),
 			min: tag("min"), max: tag("max"), most: tag("most"),
 			form: tag("form"), use: tag("use"), env: tag("env"), need: parent.need,
 		}
@@ -96,15 +96,15 @@ func (k keySpec) element() reflect.Type {
 	return k.typ
 }
 
-// many reports whether the key is a list.
-func (k keySpec) many() bool { return k.element() != k.typ }
+// isList reports whether the key is a list.
+func (k keySpec) isList() bool { return k.element() != k.typ }
 
 // header returns the line that opens a table.
 func (k keySpec) header() string {
 	switch {
 	case k.path == "":
 		return "the top of the file"
-	case k.many():
+	case k.isList():
 		return "[[" + k.path + "]]"
 	}
 	return "[" + k.path + "]"

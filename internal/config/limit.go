@@ -25,7 +25,7 @@ func (b *builder) sharedLimits(doc *document) map[string]sharedLimit {
 			toHTTP[name.v] = toHTTP[name.v] || route.Sink.Type.v == "http"
 		}
 	}
-	shared, names, doubt := map[string]sharedLimit{}, nameLines{}, false
+	shared, names, badName := map[string]sharedLimit{}, nameLines{}, false
 	for _, t := range doc.SharedLimits.items {
 		http, listed := toHTTP[t.Name.v]
 		if t.usable() && !t.Name.written() {
@@ -33,13 +33,13 @@ func (b *builder) sharedLimits(doc *document) map[string]sharedLimit {
 		} else if !listed {
 			b.report.warn(t, "no route lists %q in its shared_limits, so it limits nothing", t.Name.shown)
 		}
-		doubt = doubt || !t.Name.usable()
+		badName = badName || !t.Name.usable()
 		b.checkUnique(names, &t.Name, "shared limit")
 		limit := b.limit(t, http, rules.SharedLimit)
 		limit.Shared = true
 		shared[t.Name.v] = sharedLimit{t, limit}
 	}
-	if doubt && len(b.report.problems)+len(b.report.missing) > 0 {
+	if badName && len(b.report.problems)+len(b.report.missing) > 0 {
 		return nil
 	}
 	return shared
@@ -84,9 +84,9 @@ func (b *builder) limit(t *limitTable, toHTTP bool, onlyWait string) shaper.Limi
 	if len(t.lookups) > 0 {
 		cost = new(numberOrTemplate) // An entry may allow a cost that the defaults do not.
 	}
-	sound := b.checkArithmetic(limit.Config, cost,
+	baseValid := b.checkArithmetic(limit.Config, cost,
 		&t.Algorithm, &t.Rate, &t.Burst, &t.Capacity, &t.Margin, &t.Warmup, &t.Align, &t.Timezone, &t.Slots)
-	limit.Overrides = b.overrides(t, limit.Config, sound)
+	limit.Overrides = b.overrides(t, limit.Config, baseValid)
 	return limit
 }
 
@@ -151,7 +151,7 @@ func unjoin(err error) []error {
 	return nil
 }
 
-func (b *builder) overrides(t *limitTable, base algorithms.Config, sound bool) map[string]shaper.Override {
+func (b *builder) overrides(t *limitTable, base algorithms.Config, baseValid bool) map[string]shaper.Override {
 	if len(t.Overrides.items) == 0 {
 		return nil
 	}
@@ -166,7 +166,7 @@ func (b *builder) overrides(t *limitTable, base algorithms.Config, sound bool) m
 		b.report.warnOfPattern(&o.Key.text, "write one override for each value of the key")
 		b.checkUnique(keys, &o.Key.text, "override")
 		overrides[o.Key.v] = shaper.Override{Rate: o.Rate.r, Burst: o.Burst.n, Capacity: o.Capacity.n}
-		if sound {
+		if baseValid {
 			c := base
 			c.Rate, c.Burst, c.Capacity = cmp.Or(o.Rate.r, c.Rate), cmp.Or(o.Burst.n, c.Burst), cmp.Or(o.Capacity.n, c.Capacity)
 			b.checkArithmetic(c, &t.Cost, o, &o.Rate, &o.Burst, &o.Capacity)

@@ -76,8 +76,9 @@ func (b *builder) checkCycles(routes []*routeTable) {
 	}
 	steps := 2_000_000
 	onPath := make([]bool, len(routes))
-	var returns func(start, at int, filter string) bool
-	returns = func(start, at int, filter string) bool {
+	// leadsBack reports whether the messages that route at takes under filter come round to route start.
+	var leadsBack func(start, at int, filter string) bool
+	leadsBack = func(start, at int, filter string) bool {
 		onPath[at] = true
 		defer func() { onPath[at] = false }()
 		for _, out := range routes[at].outputs() {
@@ -93,7 +94,7 @@ func (b *builder) checkCycles(routes []*routeTable) {
 					b.report.fail(out, "%q feeds route %q, whose messages lead back here, so each would go round without end", out.v, routes[start].Name.v)
 					return true
 				}
-				if !onPath[next] && returns(start, next, published) {
+				if !onPath[next] && leadsBack(start, next, published) {
 					return true
 				}
 			}
@@ -102,7 +103,7 @@ func (b *builder) checkCycles(routes []*routeTable) {
 	}
 	for start := range routes {
 		for _, in := range inputs[start] {
-			returns(start, start, in)
+			leadsBack(start, start, in)
 		}
 	}
 }

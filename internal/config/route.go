@@ -104,6 +104,7 @@ func (b *builder) route(t *routeTable, shared map[string]sharedLimit) shaper.Rou
 		b.report.warn(&t.MaxWait, "messages can expire while their batch gathers for %s: make this longer", wait)
 	}
 
+	// onlyWait names the kind of limit that may not overflow, if this route's are of such a kind.
 	var onlyWait string
 	if t.Sink.Batch.written() {
 		onlyWait = rules.BatchLimits

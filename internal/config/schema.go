@@ -47,10 +47,10 @@ func schemaOf(k keySpec) *schema {
 	} else {
 		s = tableSchema(k)
 	}
-	if k.many() {
+	if k.isList() {
 		s = &schema{Type: "array", Items: s}
 	}
-	s.Description = k.doc + when(len(k.only) > 0, " Only for %s.", either(k.only))
+	s.Description = k.doc + when(len(k.appliesTo) > 0, " Only for %s.", either(k.appliesTo))
 	s.Default = json.RawMessage(k.fallback)
 	if k.fallback != "" && !json.Valid(s.Default) {
 		s.Default = json.RawMessage(strconv.Quote(k.fallback))
@@ -62,7 +62,7 @@ func tableSchema(table keySpec) *schema {
 	s := &schema{Type: "object", Properties: map[string]*schema{}, Others: false}
 	for _, k := range table.keys {
 		s.Properties[k.name] = schemaOf(k)
-		if k.required && len(k.only) == 0 {
+		if k.required && len(k.appliesTo) == 0 {
 			s.Required = append(s.Required, k.name)
 		}
 		if k.selector {
@@ -82,9 +82,9 @@ func selection(table, selector keySpec, word string) *schema {
 	}
 	then := &schema{Properties: map[string]*schema{}}
 	for _, k := range table.keys {
-		if len(k.only) > 0 && !slices.Contains(k.only, word) {
+		if len(k.appliesTo) > 0 && !slices.Contains(k.appliesTo, word) {
 			then.Properties[k.name] = &schema{Not: &schema{}}
-		} else if len(k.only) > 0 && k.required {
+		} else if len(k.appliesTo) > 0 && k.required {
 			then.Required = append(then.Required, k.name)
 		}
 	}

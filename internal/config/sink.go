@@ -34,7 +34,12 @@ func (b *sinkBuilder) build(t *sinkTable) shaper.Sink {
 		return sinks.JetStream{Subject: t.Subject.v}
 	case "http":
 		return b.http(t)
+	default: // "file", or a type that is bad or unknown
+		return b.file(t)
 	}
+}
+
+func (b *sinkBuilder) file(t *sinkTable) sinks.File {
 	if t.Path.usable() && t.Path.v == filepath.Join(b.dir, filepath.Base(b.report.path)) {
 		b.report.fail(&t.Path, "is this file itself")
 	}
@@ -66,7 +71,7 @@ func (b *sinkBuilder) http(t *sinkTable) sinks.HTTP {
 		Sign:                b.sign(&t.Sign),
 		AllowNetworks:       b.allowNetworks(t),
 		ThrottleRoute:       t.ThrottleScope.v == "route",
-		// Only its own: another route's new secret must not make this sink differ.
+		// These are only the sink's own secrets: another route's new secret must not make this sink differ.
 		Secrets: distinct(slices.Concat(t.URL.secrets, t.Headers.secrets, t.BasicAuth.secrets, t.OAuth2.secrets, t.Sign.secrets)),
 		Private: distinct(slices.Concat(t.Body.secrets, t.Form.secrets, t.JSON.secrets, t.JSONDefaults.secrets)),
 	}
@@ -79,8 +84,8 @@ func (b *sinkBuilder) http(t *sinkTable) sinks.HTTP {
 	if o := &t.OAuth2; o.written() {
 		sink.OAuth2 = b.oauth2(o)
 	}
-	if b := &t.Batch; b.written() {
-		sink.Batch = sinks.Batch{Size: int(b.Size.n), Wait: b.Wait.d, Wrap: b.Wrap.v}
+	if batch := &t.Batch; batch.written() {
+		sink.Batch = sinks.Batch{Size: int(batch.Size.n), Wait: batch.Wait.d, Wrap: batch.Wrap.v}
 	}
 	for _, rule := range t.Rules.items {
 		sink.Rules = append(sink.Rules, b.rule(rule))

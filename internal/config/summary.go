@@ -46,7 +46,7 @@ func summarise(doc *document) []Summary {
 	for _, t := range doc.Routes.items {
 		s := Summary{
 			Name: t.Name.String(), ID: cmp.Or(t.ID.String(), t.Name.String()), Limits: []LimitSummary{},
-			Source: t.Source.summary(), Lines: t.lines(), Lookup: t.Lookup.summary(), Sink: t.Sink.summary(), Retry: t.Retry.summary(),
+			Source: t.Source.summary(), Lines: t.linesSummary(), Lookup: t.Lookup.summary(), Sink: t.Sink.summary(), Retry: t.Retry.summary(),
 		}
 		for _, l := range t.Limits.items {
 			s.Limits = append(s.Limits, l.summary(false))
@@ -138,7 +138,7 @@ func describePolicy(w *enum) string {
 	return cmp.Or(map[string]string{"wait": "waits", "drop": "is dropped", "dead_letter": "is dead-lettered"}[w.v], "follows "+w.shown)
 }
 
-func (t *routeTable) lines() string {
+func (t *routeTable) linesSummary() string {
 	keys := []string{t.Key.String()}
 	if !t.Key.written() && !t.Ordered.on {
 		for _, l := range t.limits() {

@@ -51,6 +51,7 @@ func checkForm(form, text string) error {
 // text is a string. Every other value that is written as a string embeds it.
 type text struct {
 	position
+	// v is the value, with each ${…} replaced.
 	v string
 	// shown is v with each ${…} as its name.
 	shown string
