@@ -3,29 +3,19 @@ package algorithms
 import (
 	"bytes"
 	"cmp"
-	"flag"
 	"math"
-	"os"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
-)
 
-// TestMain fixes the properties' seed, unless the command line gives another.
-func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "400", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
-	os.Exit(m.Run())
-}
+	"github.com/shaper/shaper/internal/proptest"
+)
 
 func property(t *testing.T, check func(*rapid.T)) {
 	t.Helper()
 	t.Parallel()
-	rapid.Check(t, check)
+	proptest.Check(t, check)
 }
 
 func TestNeverOver(t *testing.T) {

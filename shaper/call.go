@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/internal/store/history"
 	"github.com/shaper/shaper/message"
 )
 
@@ -27,7 +28,7 @@ func (c *Call) Allowed() bool {
 }
 
 // ReadCosts returns the Costs for the call's Answer, from the whole body that the receiver sent. A
-// Sender needs it only if Answer.Body is truncated. It reads nothing unless a limit has an ActualCost,
+// Sender needs it only if Answer.Body is not that body. It reads nothing unless a limit has an ActualCost,
 // and returns nil if the body breaks off.
 func (c *Call) ReadCosts(body io.Reader) []message.Cost {
 	reader := c.call.NewAnswerReader()
@@ -122,6 +123,10 @@ func (r *runner) endCallLocked(c *Call, now schedule.Instant) {
 	if c.sink != nil {
 		c.sink.releaseLocked()
 		r.engine.history.Called(r.env.RouteID, c.Messages, a, int64(c.call.Started()), int64(now))
+		if r.callers != nil && a.Status != 0 && a.Outcome != Delivered {
+			// A caller is given whatever the API answers, and has no further call.
+			r.engine.history.Ended(r.env.RouteID, c.Messages[0], history.Delivered, "", int64(now))
+		}
 		r.totals.CallTime.Observe(time.Duration(now - c.call.Started()))
 		switch a.Outcome {
 		case Failed, Outage:

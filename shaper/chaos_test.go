@@ -216,11 +216,11 @@ func (c *chaos) checkEmpty() {
 	r.engine.do(func(schedule.Instant) {
 		route := reflect.ValueOf(r.route).Elem()
 		paths := [][]string{
-			{"receiver", "slots", "calls"}, {"receiver", "slots", "troubledCalls"}, {"backlog"}, {"blocked"},
-			{"waits", "due", "entries"}, {"waits", "inMemory"}, {"waits", "recalls"}, {"collapser", "groups", "all"},
+			{"receiver", "slots", "calls"}, {"receiver", "slots", "troubledCalls"}, {"backlog"}, {"deadLetterBlocked"},
+			{"waits", "due", "entries"}, {"waits", "inMemory"}, {"waits", "nextLoad"}, {"collapser", "groups", "all"},
 			{"notes", "batches"}, {"state", "Values", "live"},
 			{"gate", "waiting", "entries"}, {"saving", "waiting", "entries"},
-			{"parked", "records"}, {"parked", "count"}, {"parked", "lines"}, {"parked", "weight"}, {"parked", "transit"},
+			{"parked", "records"}, {"parked", "count"}, {"parked", "lines"}, {"parked", "weight"}, {"parked", "loadingWeight"},
 			{"s", "ready", "entries"}, {"s", "sleepers", "entries"}, {"s", "expiries", "entries"},
 		}
 		if r.classifier.Keyed() {
@@ -231,9 +231,12 @@ func (c *chaos) checkEmpty() {
 			for _, name := range path {
 				v = reflect.Indirect(v).FieldByName(name)
 			}
-			if v.CanInt() {
+			switch {
+			case !v.IsValid():
+				c.t.Errorf("the scheduler has no field %v", path)
+			case v.CanInt():
 				want(c.t, fmt.Sprint(path), v.Int(), 0)
-			} else {
+			default:
 				want(c.t, fmt.Sprint(path), v.Len(), 0)
 			}
 		}

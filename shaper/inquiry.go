@@ -56,7 +56,16 @@ func (w *Worker) answerInquiry(routeID string, m *nats.Msg) {
 
 // answerQuestion returns an answer whose JSON fits in maxPayload, or nil if the route is starting or stopping.
 func (r *runner) answerQuestion(ctx context.Context, q inquiry.Question, maxPayload int) *inquiry.Answer {
-	a := &inquiry.Answer{Partial: q.Sync && !r.storeProgress(ctx)}
+	a := &inquiry.Answer{}
+	if q.Identity != nil {
+		// A call that ends while the progress is being stored would otherwise seem never to have been made.
+		r.engine.do(func(schedule.Instant) {
+			if r.runningLocked() {
+				r.findBusyLocked(a, q, func(*schedule.Item) {})
+			}
+		})
+	}
+	a.Partial = q.Sync && !r.storeProgress(ctx)
 	found := inquiry.Oldest[schedule.Item]{Limit: min(max(q.Limit, 0), mostListed)}
 	_, callers := r.latestSink.Load().plan.Source.(CallerSource)
 	// Only core messages and callers exist nowhere but in this worker. The command reads all others from NATS.
@@ -73,7 +82,8 @@ func (r *runner) answerQuestion(ctx context.Context, q inquiry.Question, maxPayl
 	e.mu.Lock()
 	running := r.runningLocked()
 	if running {
-		r.describeLocked(a, q, collect, e.clock.now())
+		r.findBusyLocked(a, q, collect)
+		r.describeLocked(a, q, e.clock.now())
 	}
 	if running && onlyHere && q.Limit > 0 {
 		// Walk calls the last function between its steps, which lets other work have the mutex.
@@ -123,9 +133,9 @@ func (r *runner) storeProgress(ctx context.Context) bool {
 	})
 }
 
-// describeLocked fills in all of an answer but its waiting messages. It passes to collect the messages that have
-// left their lines and are not yet settled.
-func (r *runner) describeLocked(a *inquiry.Answer, q inquiry.Question, collect func(*schedule.Item), now schedule.Instant) {
+// findBusyLocked passes to collect the messages that have left their lines and are not yet settled. Those that
+// match and have been sent are added to the answer's Busy.
+func (r *runner) findBusyLocked(a *inquiry.Answer, q inquiry.Question, collect func(*schedule.Item)) {
 	departed := func(it *schedule.Item) {
 		if it.Disposition == nil && q.Matches(r.classifier, it) {
 			a.Busy = append(a.Busy, it.Identity())
@@ -138,11 +148,15 @@ func (r *runner) describeLocked(a *inquiry.Answer, q inquiry.Question, collect f
 		}
 	}
 	letters, results := &r.settler.letters, &r.settler.results
-	for _, group := range [][]*schedule.Item{letters.waiting, letters.underWay, results.waiting, results.underWay} {
+	for _, group := range [][]*schedule.Item{letters.waiting, letters.underWay, results.waiting, results.underWay, r.route.Settling()} {
 		for _, it := range group {
 			departed(it)
 		}
 	}
+}
+
+// describeLocked fills in what an answer says of a cancelled message, and of a key.
+func (r *runner) describeLocked(a *inquiry.Answer, q inquiry.Question, now schedule.Instant) {
 	if q.Identity != nil {
 		a.Dropped = r.orders.droppedLocked(*q.Identity)
 	}

@@ -184,7 +184,9 @@ func (r *runner) stop() {
 
 	// 3. Finish storing what has become of the messages.
 	giveUp := time.AfterFunc(closeTimeout, r.abortWrites)
-	e.await(r.writes, func(schedule.Instant) bool { return !r.route.Settling() || r.writers[0].fenced || r.leaseLost.Load() })
+	e.await(r.writes, func(schedule.Instant) bool {
+		return len(r.route.Settling()) == 0 || r.writers[0].fenced || r.leaseLost.Load()
+	})
 	e.await(context.Background(), r.idleLocked)
 	e.do(func(now schedule.Instant) { r.route.Maintain(now) }) // deletes the records that are finished
 	e.await(context.Background(), r.idleLocked)

@@ -71,7 +71,7 @@ func (s *lobbySink) acquire() bool {
 
 func (s *lobbySink) release() {
 	if s.users.Add(-1) == 0 {
-		go s.Close() //nolint:errcheck // Every call has ended, so nothing depends on it.
+		go s.Close() // Every call has ended, so nothing depends on it.
 	}
 }
 

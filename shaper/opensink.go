@@ -57,6 +57,6 @@ func (s *openSink) releaseLocked() {
 // sinkDiffers reports whether a reload is known to have changed a sink. A sink that holds a function
 // does not even equal itself, so all that can be compared then is its type.
 func sinkDiffers(old, next Sink) bool {
-	canCompare := reflect.DeepEqual(old, old)
+	canCompare := reflect.DeepEqual(old, old) //nolint:gocritic // It is false for a sink that holds a function.
 	return reflect.TypeOf(old) != reflect.TypeOf(next) || canCompare && !reflect.DeepEqual(old, next)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // settler takes a message that the scheduler has ended through three stages, each only once the stage before is
-// done: its dead letter is stored, its result is published, and its source is acked. The message is then settled.
+// done: its dead letter is stored, its result is published, and it is settled, which counts it and acks its source.
 // The engine's mutex guards the settler.
 type settler struct {
 	runner           *runner
@@ -153,7 +153,7 @@ func (s *settler) settleLocked(it *schedule.Item) {
 	s.markDue = s.markDue || s.runner.route.Collapses()
 	if d := it.Disposition; d != nil {
 		// A delivery is recorded with its call.
-		r.engine.history.Undelivered(r.env.RouteID, &it.Message, outcomeOf(it), d.Reason, int64(r.engine.now))
+		r.engine.history.Ended(r.env.RouteID, &it.Message, outcomeOf(it), d.Reason, int64(r.engine.now))
 		s.markDue = s.markDue || d.Reason == message.ReasonOverflow
 		if d.Reason != message.ReasonSuperseded {
 			s.logLocked(d)

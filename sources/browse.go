@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -98,7 +99,7 @@ func (m mark) unfinished(stream *jetstream.StreamInfo) (spans []span) {
 	if !m.sameStream(stream) {
 		return []span{{1, stream.State.LastSeq}}
 	}
-	for _, next := range append(m.open[:len(m.open):len(m.open)], span{m.high + 1, max(stream.State.LastSeq, m.high)}) {
+	for _, next := range append(slices.Clip(m.open), span{m.high + 1, max(stream.State.LastSeq, m.high)}) {
 		if n := len(spans); n > 0 && next.first-spans[n-1].last < shortGap {
 			spans[n-1].last = next.last
 		} else {

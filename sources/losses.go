@@ -59,11 +59,12 @@ func (l *lossCounter) delivered(seq uint64, pending int64) {
 // audited takes the stream's first sequence and the number waiting, when no delivery is on its way.
 func (l *lossCounter) audited(first uint64, pending int64) {
 	gone := max(first, l.counted+1) - 1
-	if l.wholeStream {
+	switch {
+	case l.wholeStream:
 		l.add(int64(gone - l.counted))
-	} else if l.limited {
+	case l.limited:
 		l.add(l.pending - pending)
-	} else if pending == 0 {
+	case pending == 0:
 		l.add(min(int64(gone-l.counted), l.pending)) // as after a purge
 	}
 	l.counted, l.pending = gone, pending

@@ -5,12 +5,14 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"pgregory.net/rapid"
+
+	"github.com/shaper/shaper/internal/proptest"
 )
 
 // Readers take all that they are allowed, and give some back, in any order.
 func TestPoolIsBoundedAndStarvesNoReader(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		conn := new(nats.Conn)
 		shares := make([]memoryShare, rapid.IntRange(1, 80).Draw(t, "readers"))
 		for i := range shares {

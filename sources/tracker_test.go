@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/shaper/shaper/internal/proptest"
 	"github.com/shaper/shaper/internal/store"
 )
 
@@ -18,7 +19,7 @@ import (
 // deliver everything again. A plain set says what is finished.
 func TestTrackerAgreesWithASet(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		var l ackTracker
 		var stream []uint64
 		var seq uint64

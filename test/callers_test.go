@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
 	"strings"
@@ -244,6 +245,46 @@ func TestCallersAnswersSteerTheirLine(t *testing.T) {
 	if calls := r.api.Calls(); len(calls) != 11 || calls[0].IdempotencyKey() != "k" {
 		t.Errorf("the API had %d calls, the first with the key %q", len(calls), calls[0].IdempotencyKey())
 	}
+	p.until("the history of the broken call", func() bool {
+		return len(p.report("history", "live", "--key", "broken", "--outcome", "delivered").Messages) == 1
+	})
+}
+
+func TestCallersUploadMayTakeLongerThanTheTimeout(t *testing.T) {
+	t.Parallel()
+	const pieces, pieceSize = 32, 2 << 20
+	api := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+		for range pieces {
+			time.Sleep(150 * time.Millisecond)
+			_, _ = io.CopyN(io.Discard, req.Body, pieceSize)
+		}
+	}))
+	defer api.Close()
+	r, address := newRig(t), freeAddress(t)
+	text := strings.Replace(liveRoute{sink: "timeout = '3s'", limits: roomy}.text(address), "$API", api.URL, 1)
+	wantAnswer(t, "the upload", proxy{r.start(text), address}.ask("/", strings.Repeat("x", pieces*pieceSize)), "200")
+}
+
+func TestCallersWaitForTheRefundsOfAnotherRoute(t *testing.T) {
+	t.Parallel()
+	r, release := newRig(t), make(chan struct{})
+	r.api.Answer(func(w http.ResponseWriter, c call) {
+		select {
+		case <-release:
+		case <-c.Done:
+		}
+		fmt.Fprint(w, `{"used":1}`)
+	})
+	const shared = `shared_limits = ["tokens"]`
+	address := freeAddress(t)
+	p := proxy{r.start("[[shared_limit]]\nname = 'tokens'\nalgorithm = 'sliding_window'\nrate = '100/h'\ncost = 60\nactual_cost = '{answer.used}'\n" +
+		liveRoute{route: shared}.text(address) + routeOn("r", shared)), address}
+	r.publish("jobs.r.a", 1)
+	r.api.await(1)
+	answered := p.askLater(t.Context(), "/", "{}")
+	p.awaitWaiting(1)
+	close(release)
+	wantAnswer(t, "the caller", <-answered, "200")
 }
 
 func TestCallersPayWhatTheirStreamReports(t *testing.T) {
@@ -277,7 +318,7 @@ func (r *rig) stream(p proxy, path string, release <-chan struct{}) (rest func()
 		case <-c.Done:
 		}
 	})
-	response, err := p.open(r.t.Context(), http.MethodGet, path, "")
+	response, err := p.open(r.t.Context(), http.MethodGet, path, "") //nolint:bodyclose // rest closes it.
 	must(r.t, err)
 	body := bufio.NewReader(response.Body)
 	_, err = body.ReadString('\n')

@@ -37,3 +37,12 @@ func TestAnswersCorrectTheCostAndADebtOutlastsARestart(t *testing.T) {
 		r.api.settleAt("/r/"+key, n)
 	}
 }
+
+func TestACostIsReadFromAnAnswerThatQuotesASecret(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.api.Answer(func(w http.ResponseWriter, _ call) { fmt.Fprint(w, `{"account":12345678,"used":1}`) })
+	w := r.start(routeOn("r", limits(`sliding_window 100/day cost = 60, actual_cost = "{answer.used}"`), `sink.basic_auth = { user = "u", password = "12345678" }`))
+	r.publish("jobs.r.a", 3)
+	w.awaitDelivered(3)
+}

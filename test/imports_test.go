@@ -35,7 +35,7 @@ var layers = [][]string{
 	{"internal/demo"},
 	{"cmd"},
 	// What only tests use is on top, so that the product cannot import it.
-	{"internal/testkit", "internal/natstest", "sinks/internal/sinktest", "test"},
+	{"internal/testkit", "internal/natstest", "internal/proptest", "sinks/internal/sinktest", "test"},
 }
 
 // storage is what the packages that only calculate must do without, so that they can run in a simulation.

@@ -96,16 +96,17 @@ func TestHigherRouteGoesFirstAtASharedLimit(t *testing.T) {
 
 func TestConcurrencyIsBoundedForEachKey(t *testing.T) {
 	t.Parallel()
-	for keys, each := range map[string]int{"sink.concurrency_per_key = 3": 3, "": 4} {
-		t.Run(fmt.Sprint(each), func(t *testing.T) {
+	// With no cap for each key, a line's further calls always leave a slot for a new key.
+	for keys, calls := range map[string]struct{ first, all int }{"sink.concurrency_per_key = 3": {3, 8}, "": {4, 7}} {
+		t.Run(fmt.Sprint(calls.first), func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			release := holdCalls(r.api)
 			w := r.start(routeOn("r", perKey, "sink.concurrency = 8", keys))
 			r.publish("jobs.r.a", 20)
-			r.api.settleAt("/", each)
+			r.api.settleAt("/", calls.first)
 			r.flood(20, "jobs.r.b", "jobs.r.c")
-			r.api.settleAt("/", 8)
+			r.api.settleAt("/", calls.all)
 			if route := w.route("r"); route.State != "saturated" || route.HeldBy == "" {
 				t.Errorf("the route is %s, held by %q", route.State, route.HeldBy)
 			}

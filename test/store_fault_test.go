@@ -40,37 +40,53 @@ func (r *rig) fillStore() {
 func TestEverythingWorksInAFullStoreOncePublishersStop(t *testing.T) {
 	t.Parallel()
 	small := func(o *server.Options) { o.JetStreamMaxStore, o.JetStreamMaxMemory = 16<<20, 1<<20 }
-	for name, start := range map[string]func(t *testing.T) *rig{
-		"account": func(t *testing.T) *rig {
-			return newRigWithFile(t, "no_auth_user: u\naccounts { A: { jetstream: { max_file: 8MB }, users: [{ user: u, password: p }] } }")
+	for name, start := range map[string]func(t *testing.T) (r *rig, fill func()){
+		"account": func(t *testing.T) (*rig, func()) {
+			r := newRigWithFile(t, "no_auth_user: u\naccounts { A: { jetstream: { max_file: 8MB }, users: [{ user: u, password: p }] } }")
+			return r, r.fillStore
 		},
-		"server": func(t *testing.T) *rig { return newRig(t, small) },
-		"account in a cluster": func(t *testing.T) *rig {
+		"server": func(t *testing.T) (*rig, func()) {
+			r := newRig(t, small)
+			return r, r.fillStore
+		},
+		"account in a cluster": func(t *testing.T) (*rig, func()) {
 			skipIfShort(t)
 			servers := natstest.StartCluster(t)
-			for _, srv := range servers {
-				must(t, srv.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{
-					"": {MaxMemory: -1, MaxStore: 48 << 20, MaxStreams: -1, MaxConsumers: -1},
-				}))
+			limitTo := func(bytes int64) {
+				for _, srv := range servers {
+					must(t, srv.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{
+						"": {MaxMemory: -1, MaxStore: bytes, MaxStreams: -1, MaxConsumers: -1},
+					}))
+				}
 			}
-			return rigOn(t, servers[0], 3)
+			limitTo(48 << 20)
+			r := rigOn(t, servers[0], 3)
+			// Servers learn of each other's use up to 1.5 s late, so a fast publisher can pass the limit by more
+			// than any reserve. Here the limit comes down to what is stored instead.
+			return r, func() {
+				time.Sleep(2 * time.Second)
+				account, err := r.js.AccountInfo(t.Context())
+				must(t, err)
+				limitTo(int64(account.Store))
+				r.fillStore()
+			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := start(t)
+			r, fill := start(t)
 			w := r.start(routeOn("quota", limits("sliding_window 50/h")) + routeOn("slow", limits("leaky_bucket 1/h")))
 			w.run("pause", "quota")
 			r.publish("jobs.quota.x", 20)
 			r.publish("jobs.slow.x", 10)
 			r.api.awaitTo("/slow/", 1)
 			w.until("the reserve", func() bool { return r.held("SHAPER_PARKED").Msgs > 8 })
-			r.fillStore()
+			fill()
 
 			w.run("resume", "quota")
 			wantEachOnce(t, r.api.settleAt("/quota/", 20), 20)
 			w.stop()
-			r.fillStore()
+			fill()
 			w.start()
 			w.run("rate", "set", "slow", "2/h")
 			w.run("pause", "quota")

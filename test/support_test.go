@@ -218,3 +218,25 @@ sink = { type = "http", url = "$API/r/{subject.2}", timeout = "5m" }
 	w.until("both are dropped", func() bool { return w.route("r").Totals.Dropped == 2 })
 	w.fails("after 2s", "wait", "r", "--timeout", "2s")
 }
+
+func TestWhatWaitsIsFoundInARecordThatHasBeenShrunk(t *testing.T) {
+	t.Parallel()
+	skipIfShort(t)
+	r := newRig(t)
+	w := r.start(routeOn("r", `not_before = "{header.At}"`))
+	for i := range 10 {
+		r.put("jobs.r.a", "later", "At", "1h", jetstream.MsgIDHeader, fmt.Sprint("m", i))
+	}
+	r.awaitAcked()
+	for i := range 8 {
+		w.run("purge", "r", "--id", fmt.Sprint("m", i), "--yes")
+	}
+	w.until("the record to be shrunk", func() bool {
+		parked, err := r.js.Stream(t.Context(), "SHAPER_PARKED")
+		must(t, err)
+		_, err = parked.GetLastMsgForSubject(t.Context(), "shaper.parked.r.shrunk")
+		return err == nil
+	})
+	wantStories(t, w.report("queue", "list", "r"), "m8 waiting parked", "m9 waiting parked")
+	w.fails("after 1s", "wait", "r", "--timeout", "1s")
+}

@@ -48,6 +48,13 @@ func (b *Budget) Rule() *Rule { return b.rule }
 // Next returns the earliest time, from now on, at which cost may be spent.
 func (b *Budget) Next(now Instant, cost int64) Instant { return b.rule.Next(&b.state, now, cost) }
 
+// NextWindow returns when calls can start in the fixed window after the one that a call would count in now.
+func (b *Budget) NextWindow(now Instant) Instant {
+	used := b.state
+	b.rule.Charge(&used, now, 1)
+	return b.rule.Next(&used, now, b.rule.maxCost)
+}
+
 // WritesAhead reports whether cost must be in the journal before it is spent. That is so unless every
 // rule that the spending may count against is quick.
 func (b *Budget) WritesAhead(cost int64) bool {

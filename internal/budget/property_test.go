@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shaper/shaper/algorithms"
+	"github.com/shaper/shaper/internal/proptest"
 )
 
 // madeCall is a call as the independent calculation sees it.
@@ -94,7 +95,7 @@ func drawLimit(t *rapid.T) Limit {
 
 func TestNoSeriesOfChangesRestartsAndCrashesPassesOrStarvesALimit(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		pool := []Limit{drawLimit(t), drawLimit(t), drawLimit(t)}
 		key := rapid.SampledFrom([]string{"", "a"}).Draw(t, "key")
 		for i := range pool {

@@ -82,18 +82,18 @@ func TestEachDenialIsLoggedOnce(t *testing.T) {
 	}
 	nc := link.Space.Conn()
 	for i := range 50 {
-		_ = nc.Publish("out", nil)
+		_ = nc.Publish(fmt.Sprint("out.secret", i), nil)
 		_ = nc.Publish(fmt.Sprint("$JS.ACK.JOBS.c.1.", i), nil)
 		ok(nc.SubscribeSync(nc.NewInbox()))
 	}
-	_ = nc.Publish("last", nil)
-	natstest.Until(t, "the last denial", func() bool { return strings.Contains(fmt.Sprint(logs.All()), `"last"`) })
+	_ = nc.Publish("$KV.last", nil)
+	natstest.Until(t, "the last denial", func() bool { return strings.Contains(fmt.Sprint(logs.All()), `"$KV.last"`) })
 	var got []string
 	for _, entry := range logs.FilterLevelExact(zap.ErrorLevel).All() {
 		sentence, _, _ := strings.Cut(entry.ContextMap()["error"].(string), ": add")
 		got = append(got, strings.TrimPrefix(sentence, "NATS does not let this user "))
 	}
-	if want := `publish to "out", publish to "$JS.ACK.>", subscribe to "_INBOX.>", publish to "last"`; strings.Join(got, ", ") != want {
+	if want := `publish to a subject that starts with "out", publish to "$JS.ACK.>", subscribe to "_INBOX.>", publish to "$KV.last"`; strings.Join(got, ", ") != want {
 		t.Errorf("got %q", got)
 	}
 }

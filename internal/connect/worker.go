@@ -1,9 +1,12 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -38,7 +41,7 @@ func ForWorker(ctx context.Context, file *config.File, events Events) (*Link, er
 				return nil, err
 			}
 			events.Log.Info("started the embedded NATS server", zap.String("url", server.URL()), zap.String("data_dir", file.Embedded.DataDir))
-			return openOwn(file, server, workerOptions(target{url: server.URL()}, events))
+			return openOwn(file, server, workerOptions(target{url: server.URL()}, file.Worker.Namespace, events))
 		})
 	}
 	t, err := resolve(file.NATS)
@@ -46,7 +49,7 @@ func ForWorker(ctx context.Context, file *config.File, events Events) (*Link, er
 		return nil, err
 	}
 	for first := true; ; first = false {
-		link, err := open(file, t, workerOptions(t, events))
+		link, err := open(file, t, workerOptions(t, file.Worker.Namespace, events))
 		if err == nil {
 			events.Log.Info("connected to NATS", serverFields(link.Space.Conn())...)
 		}
@@ -63,7 +66,14 @@ func ForWorker(ctx context.Context, file *config.File, events Events) (*Link, er
 	}
 }
 
-func workerOptions(t target, events Events) []nats.Option {
+// isOwnSubject reports whether a subject is NATS's or shaper's, and so not one that a route has rendered.
+func isOwnSubject(subject string, nc *nats.Conn, namespace string) bool {
+	return slices.ContainsFunc([]string{"$", namespace + ".", cmp.Or(nc.Opts.InboxPrefix, "_INBOX") + "."}, func(prefix string) bool {
+		return strings.HasPrefix(subject, prefix)
+	})
+}
+
+func workerOptions(t target, namespace string, events Events) []nats.Option {
 	faults := &faultLog{log: events.Log}
 	return []nats.Option{
 		nats.Name("shaper"),
@@ -93,6 +103,11 @@ func workerOptions(t target, events Events) []nats.Option {
 		nats.ErrorHandler(func(nc *nats.Conn, sub *nats.Subscription, err error) {
 			switch denial := store.ParseDenial(nc, err); {
 			case denial != nil && denial.Expected:
+			case denial != nil && !denial.Subscribing && !isOwnSubject(denial.Subject, nc, namespace):
+				// The rest of the subject may have come from a lookup, whose values are secrets.
+				start, _, _ := strings.Cut(denial.Subject, ".")
+				faults.report(fmt.Errorf("NATS does not let this user publish to a subject that starts with %q: "+
+					"add the subjects of the sinks and results to the user's publish permissions", start))
 			case errors.Is(err, nats.ErrPermissionViolation):
 				faults.report(store.ExplainDenial(nc, err))
 			case sub != nil:

@@ -108,7 +108,7 @@ func probe(dir string) error {
 		if err != nil {
 			return err
 		}
-		defer file.Close() //nolint:revive // All must be open at once.
+		defer file.Close() // All must be open at once.
 	}
 	return nil
 }

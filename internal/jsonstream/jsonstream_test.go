@@ -65,7 +65,7 @@ func TestValuesAndErrors(t *testing.T) {
 		"1\n" + quoted(1<<20):      "1 line 2: the value is larger than the limit of 100 B",
 		strings.Repeat("[", 1<<20): "line 1: it is not JSON",
 	} {
-		if got := readAll(strings.NewReader(text), 100); got != want && !(strings.Contains(want, "line") && strings.HasPrefix(got, want)) {
+		if got := readAll(strings.NewReader(text), 100); got != want && (!strings.Contains(want, "line") || !strings.HasPrefix(got, want)) {
 			t.Errorf("%.40q: got %.200q, want %q", text, got, want)
 		}
 	}

@@ -53,9 +53,10 @@ func (t *throttle) hold(now Instant, calls int) Hold {
 // lapsesAt returns when nothing that t knows can hold back a call any more.
 func (t *throttle) lapsesAt() Instant { return max(t.pausedUntil, t.quota.resetAt, t.pace.endsAt) }
 
-// throttlesRoute reports whether a receiver's limit is taken to be the route's and not one line's.
+// throttlesRoute reports whether a receiver's limit is taken to be the route's and not one line's. A line with
+// a host or credentials of its own cannot speak for the others.
 func (r *Route) throttlesRoute(answerSaysSo bool) bool {
-	return answerSaysSo || r.policy.ThrottleRoute || !r.policy.Keyed
+	return answerSaysSo && !r.policy.SeparateReceivers || r.policy.ThrottleRoute || !r.policy.Keyed
 }
 
 func (r *Route) throttleOf(l *Line, wholeRoute bool) *throttle {

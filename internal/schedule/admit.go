@@ -36,8 +36,12 @@ func (r *Route) Admit(it *Item, now Instant) {
 		return
 	}
 	if it.due() == 0 || it.Disposition != nil || it.Inherited != 0 {
-		r.waits.catchUp(it.born, now)
-		r.lines.of(it.Key).enter(it, now)
+		if r.waits.catchUp(it.born, now) || !it.collapses() || it.Disposition != nil || it.Inherited != 0 {
+			r.lines.of(it.Key).enter(it, now)
+		} else {
+			// An older message of its collapse key may be among those that are still being read back.
+			r.waits.delay(it, it.born, now)
+		}
 	} else if limit := r.policy.MemoryLimit; limit > 0 && r.bytes > limit && r.lines.longest() == nil {
 		it.Disposition = outOfMemory
 		it.end()

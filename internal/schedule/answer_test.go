@@ -108,6 +108,19 @@ func TestInARoutesOutageALineThatHasNotFailedProbesFirst(t *testing.T) {
 	want(t, "the next probe", r.sent[calls].key, "good")
 }
 
+func TestATenantWithItsOwnReceiverCannotPauseTheOthers(t *testing.T) {
+	policy := policyOf()
+	policy.SeparateReceivers = true
+	r := newRig(t, bySubject, policy)
+	r.answer = when(func(s sent) bool { return s.at == 0 }, message.Answer{Outcome: message.Throttled, Wait: time.Minute, WholeRoute: true})
+	r.publish("refused", 1)
+	r.run(time.Second)
+	r.publish("other", 1)
+	r.run(time.Hour)
+	wantAll(t, "the refused key", r.times("refused"), []time.Duration{0, time.Minute})
+	wantAll(t, "the other key", r.times("other"), []time.Duration{time.Second})
+}
+
 func TestAThrottlePausesOnlyItsLineUnlessItIsTheRoutes(t *testing.T) {
 	for wholeRoute, other := range map[bool]time.Duration{false: time.Second, true: 30 * time.Second} {
 		policy := policyOf()

@@ -37,7 +37,7 @@ func (x *batcher) buildCall(l *line, now Instant) (size int, why hold) {
 		return 1, holdNone
 	case fixed != nil:
 		most = min(most, fixed.size)
-		if why := x.reunite(l, fixed, now); why != holdNone {
+		if why := x.reunite(l, fixed); why != holdNone {
 			return 0, why
 		}
 	}
@@ -103,7 +103,7 @@ func (x *batcher) awaitBatch(l *line, now Instant) hold {
 
 // reunite moves the members of a batch to the front, oldest first. It waits for members that are still
 // on their way back from their backoff or from the parking store.
-func (x *batcher) reunite(l *line, b *batch, now Instant) hold {
+func (x *batcher) reunite(l *line, b *batch) hold {
 	var members []*Item
 	for it := range l.front.all() {
 		if it.batch() == b {

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/shaper/shaper/algorithms"
@@ -150,7 +151,7 @@ func (r *Route) earliestStart(it *Item, last bool, now Instant) (at Instant, why
 		d := &r.demands[i]
 		n, others := d.of(it), int64(0)
 		// A refund can bring a turn forward, and an entry that is still to come can change the rule.
-		if d.actual != nil && r.receiver.Calls()+ahead > 0 || !r.entries.ruleKnown(i, it, now) {
+		if d.actual != nil && (ahead > 0 || r.callsUnder(limit) > 0) || !r.entries.ruleKnown(i, it, now) {
 			continue
 		}
 		if !d.cost.Varies() && (d.key == nil || d.perLine) {
@@ -162,6 +163,18 @@ func (r *Route) earliestStart(it *Item, last bool, now Instant) (at Instant, why
 		}
 	}
 	return at, why
+}
+
+// callsUnder counts the calls in flight of every route that spends from a limit.
+func (r *Route) callsUnder(limit *budget.Limiter) (calls int) {
+	for _, state := range r.states {
+		for _, spender := range r.s.spenders[state] {
+			if slices.Contains(spender.limits, limit) {
+				calls += spender.receiver.Calls()
+			}
+		}
+	}
+	return calls
 }
 
 // nextAfter returns a time before which a budget cannot pay cost, if it must pay others first.
@@ -182,8 +195,8 @@ func nextAfter(b *budget.Budget, others, cost int64, now Instant) Instant {
 	whole := (total - 1) / most * most // what fills whole windows
 	next := b.Next(now, total-whole)
 	if c.Kind == algorithms.FixedWindow && next <= now {
-		// The present window has room for the rest, and may end at any moment.
-		return b.Next(now, most) + paying(whole-most)
+		// The present window has room for the rest.
+		return b.NextWindow(now) + paying(whole-most)
 	}
 	return next + paying(whole)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/proptest"
 	"github.com/shaper/shaper/message"
 )
 
@@ -17,7 +18,7 @@ import (
 func TestCallersAreRefusedEarlyOnlyIfTheyWouldExpire(t *testing.T) {
 	t.Parallel()
 	kinds := []algorithms.Kind{algorithms.LeakyBucket, algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindow}
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		kind, count := rapid.SampledFrom(kinds).Draw(t, "kind"), rapid.Int64Range(1, 7).Draw(t, "count")
 		limit := limitOf(kind, fmt.Sprint(count, "/s"), func(l *budget.Limit) {
 			if kind == algorithms.TokenBucket {

@@ -30,7 +30,7 @@ func (p *Purges) Cancel(id stored.Identity, key string, parked stored.Ref, now I
 func (p *Purges) DropCancelled(now Instant) (more bool) {
 	r := p.route
 	// From the last, so that a removal, which moves the last wait, hides none.
-	for n := 0; n < walkStep; n++ {
+	for range walkStep {
 		p.unchecked = min(p.unchecked, len(r.waits.inMemory))
 		if p.unchecked == 0 {
 			return false

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shaper/shaper/internal/budget"
+	"github.com/shaper/shaper/internal/proptest"
 	"github.com/shaper/shaper/internal/table"
 )
 
@@ -69,7 +70,7 @@ func (ref *reference) serve(tick int, all, perTenant, perUser window) {
 // Equal timelines show at once that no limit is exceeded, that none is left idle, that lines start in
 // order, and that they take turns by priority.
 func TestLinesAreServedAsAnIndependentCalculationServesThem(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		const tick = 100 * ms
 		draw := func(name string, most int) (window, budget.Limit) {
 			w := window{rapid.IntRange(1, most).Draw(t, name), rapid.IntRange(1, 12).Draw(t, name+" ticks")}

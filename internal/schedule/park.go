@@ -186,10 +186,16 @@ func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
 	r, x := p.Route, &p.Route.parked
 	x.parking = false
 	r.markDirty()
-	condemned := map[*record]bool{}
+	// The next write to the journal must have these records, since it removes the notes that they replace, or
+	// is what a collapse key's newer message waits for.
+	urgent := map[*record]bool{}
 	for i, it := range p.Items {
 		ref := refs[i]
 		it.parking = false
+		settlesInGroup := it.settled && it.group() != nil
+		if settlesInGroup {
+			r.collapser.settled(it)
+		}
 		if ref == 0 {
 			x.parkAt = now + Instant(time.Second)
 			continue
@@ -202,6 +208,9 @@ func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
 		rec.stored |= 1 << ref.Index()
 		if it.settled {
 			x.touch(rec)
+			if settlesInGroup {
+				urgent[rec] = true
+			}
 			continue
 		}
 		rec.left |= 1 << ref.Index()
@@ -210,12 +219,11 @@ func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
 		acks = append(acks, it.Sequence)
 		if it.noted && it.Attempts == 0 && it.deadLetter() {
 			rec.condemn(ref.Index(), it.Disposition)
-			condemned[rec] = true
+			urgent[rec] = true
 			r.notes.forget(it)
 		}
 	}
-	// These go in the same journal write as the removal of the notes that they replace.
-	for rec := range condemned {
+	for rec := range urgent {
 		x.writeRecord(rec)
 	}
 	// Shedding a wait moves the last one to its place.

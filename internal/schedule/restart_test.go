@@ -13,12 +13,13 @@ import (
 	"github.com/shaper/shaper/algorithms"
 	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/checkpoint"
+	"github.com/shaper/shaper/internal/proptest"
 	"github.com/shaper/shaper/internal/stored"
 	"github.com/shaper/shaper/message"
 )
 
 func TestNoSeriesOfCrashesExceedsALimit(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		count := rapid.SampledFrom([]int{1, 3, 40, 500}).Draw(t, "count")
 		period := rapid.SampledFrom([]time.Duration{time.Second, 8 * time.Second, time.Minute}).Draw(t, "period")
 		kind := rapid.SampledFrom([]algorithms.Kind{algorithms.LeakyBucket, algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindow}).Draw(t, "kind")

@@ -200,8 +200,8 @@ func (r *Route) HasUnparked() bool { return r.bytes > 0 }
 // of all the messages that were settled before it.
 func (r *Route) Collapses() bool { return r.classifier.timing.collapseKey != nil }
 
-// Settling reports whether a message that has ended waits for the journal before it comes in a Work.
-func (r *Route) Settling() bool { return len(r.collapser.unsettled) > 0 }
+// Settling returns the messages that have ended, and wait for the journal before they come in a Work.
+func (r *Route) Settling() []*Item { return r.collapser.unsettled }
 
 // Probing reports whether a route without keys is testing its receiver with its newest messages. The
 // more of them the source hands over, the likelier it is to get past a run of bad ones.

@@ -58,7 +58,8 @@ func (it *Item) Settled() (ack bool) {
 		r.parked.weight -= it.weight()
 		r.parked.finish(it.Ref)
 	}
-	if it.group() != nil {
+	// The record that is being written would bring the message back, so for its group it lasts until Park.Done.
+	if it.group() != nil && !it.parking {
 		r.collapser.settled(it)
 	}
 	return it.Ref == 0

@@ -202,6 +202,49 @@ func TestAnUpdateDuringACallOrABackoffIsSentAfterIt(t *testing.T) {
 	wantAll(t, "times", r.times(""), []time.Duration{0, time.Second, 2100 * ms})
 }
 
+func TestAnUpdateIsNotOvertakenByAScheduledOneThatIsStillBeingReadBack(t *testing.T) {
+	r := newRig(t, Shape{NotBefore: delayed.NotBefore, Key: "{subject}", CollapseKey: "{subject}"}, policyOf())
+	r.window = 128
+	r.publish("a", 1, "At", "2m")
+	r.run(119 * time.Second)
+	r.storeTime = 5 * time.Second
+	r.run(2 * time.Second)
+	r.storeTime = 0
+	r.publish("a", 1)
+	r.run(time.Minute)
+	order := r.order()
+	want(t, "the last to be sent", order[len(order)-1], 2)
+}
+
+func TestAnUpdateIsNotSettledWhileARecordCouldBringBackItsPredecessor(t *testing.T) {
+	r := newRig(t, byDocument, policyOf(leaky("1/s")))
+	r.window = 4
+	for _, document := range []string{"a", "b", "c", "d", "b"} {
+		r.publish(document, 1)
+	}
+	// The first Park has the old "b". Its record lands only after the new "b" has been sent.
+	var slow *Work
+	for slow == nil {
+		var work Work
+		r.route.Maintain(r.now)
+		r.sched.Step(r.now, &work)
+		for _, c := range work.Calls {
+			r.call(c)
+		}
+		if len(work.Parks) > 0 {
+			slow = &work
+		}
+		r.now += Instant(10 * ms)
+	}
+	r.run(time.Minute)
+	want(t, "the update was sent", slices.Contains(r.order(), 5), true)
+	_, unacked := r.unacked[5]
+	want(t, "its source still has it", unacked, true)
+	r.store(slow)
+	r.run(time.Minute)
+	want(t, "unacked after the record has landed", len(r.unacked), 0)
+}
+
 func TestACollapseWaitsForQuietButNotForEver(t *testing.T) {
 	policy := policyOf()
 	policy.CollapseWait, policy.CollapseLongest = 500*ms, 2*time.Second

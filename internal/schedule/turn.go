@@ -188,10 +188,10 @@ func (l *line) awaitParked(now Instant) hold {
 // awaitReceiver has the line wait, with the other lines of the hold's scope.
 func (l *line) awaitReceiver(h receiver.Hold, now Instant) hold {
 	r := l.route
-	switch {
-	case h.Scope == receiver.AllLines:
+	switch h.Scope {
+	case receiver.AllLines:
 		return r.waitAtGate(l, h.Until, holdReceiver)
-	case h.Scope == receiver.OneLine:
+	case receiver.OneLine:
 		r.s.sleep(l, h.Until)
 	default:
 		r.s.wait(l, &r.scopeGates[h.Scope], h.Until)

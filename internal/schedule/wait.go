@@ -351,11 +351,17 @@ func (w *waitList) letIn(t *wait, now Instant) {
 }
 
 // catchUp lets in the messages in memory that were due by an earlier time. It keeps them ahead of one that
-// was published then, although the source hands over all of a backlog at once.
-func (w *waitList) catchUp(to, now Instant) {
-	for w.scheduled.messages > 0 && w.due.due(to) && w.due.first().value.item != nil {
-		w.letIn(w.due.first().value, now)
+// was published then, although the source hands over all of a backlog at once. It reports false if some are
+// still to be read back.
+func (w *waitList) catchUp(to, now Instant) bool {
+	for w.scheduled.messages > 0 && w.due.due(to) {
+		t := w.due.first().value
+		if t.item == nil {
+			return false
+		}
+		w.letIn(t, now)
 	}
+	return true
 }
 
 // longIndex is where a line has too many ranges to insert at their start for every wait.

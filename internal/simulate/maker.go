@@ -146,6 +146,7 @@ func newMessageMaker(subjects []string, values map[string]string) (*messageMaker
 // Object is a JSON object under construction.
 type Object map[string]any
 
+// Set puts a value at a path, and makes the objects that lead to it.
 func (o Object) Set(path []string, value string) {
 	name := path[0]
 	switch {

@@ -12,10 +12,10 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// Denial is the server's refusal of a subject. The server never answers a request that it forbids:
-// it only sends the connection an error. Denial wraps [nats.ErrPermissionViolation], and its text
+// DenialError is the server's refusal of a subject. The server never answers a request that it forbids:
+// it only sends the connection an error. DenialError wraps [nats.ErrPermissionViolation], and its text
 // says what to grant.
-type Denial struct {
+type DenialError struct {
 	// Subject is the subject that was refused.
 	Subject string
 	// Subscribing says that a subscription was refused, and not a publish.
@@ -49,7 +49,7 @@ func isOptional(subject string) bool {
 }
 
 // ParseDenial returns the denial that an error of the connection reports, or nil.
-func ParseDenial(nc *nats.Conn, err error) *Denial {
+func ParseDenial(nc *nats.Conn, err error) *DenialError {
 	if !errors.Is(err, nats.ErrPermissionViolation) {
 		return nil
 	}
@@ -58,21 +58,21 @@ func ParseDenial(nc *nats.Conn, err error) *Denial {
 		return nil
 	}
 	subject, _ := strconv.Unquote(match[2]) // The server quotes as Go does.
-	return &Denial{
+	return &DenialError{
 		Subject: subject, Subscribing: match[1] == "Subscription", Expected: isOptional(subject),
 		inboxPrefix: cmp.Or(nc.Opts.InboxPrefix, "_INBOX"),
 	}
 }
 
 // LastDenial returns the connection's last error if that was a denial and not Expected, and otherwise nil.
-func LastDenial(nc *nats.Conn) *Denial {
+func LastDenial(nc *nats.Conn) *DenialError {
 	if denial := ParseDenial(nc, nc.LastError()); denial != nil && !denial.Expected {
 		return denial
 	}
 	return nil
 }
 
-// ExplainDenial returns the Denial that err reports, or else err itself.
+// ExplainDenial returns the DenialError that err reports, or else err itself.
 func ExplainDenial(nc *nats.Conn, err error) error {
 	if denial := ParseDenial(nc, err); denial != nil {
 		return denial
@@ -80,7 +80,7 @@ func ExplainDenial(nc *nats.Conn, err error) error {
 	return err
 }
 
-func (d *Denial) Error() string {
+func (d *DenialError) Error() string {
 	verb, subject := "publish", d.Subject
 	if d.Subscribing {
 		verb = "subscribe"
@@ -94,4 +94,4 @@ func (d *Denial) Error() string {
 	return fmt.Sprintf("NATS does not let this user %s to %q: add that subject to the user's %s permissions", verb, subject, verb)
 }
 
-func (*Denial) Unwrap() error { return nats.ErrPermissionViolation }
+func (*DenialError) Unwrap() error { return nats.ErrPermissionViolation }

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/shaper/shaper/internal/proptest"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/message"
 )
@@ -15,7 +16,7 @@ import (
 func TestAMessageComesBackAndAPrefixOfItIsRefused(t *testing.T) {
 	t.Parallel()
 	text := rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) })
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		m := message.Message{
 			Subject: text.Draw(t, "subject"), Body: []byte(text.Draw(t, "body")),
 			Sequence: rapid.Uint64().Draw(t, "sequence"), Published: time.Unix(0, rapid.Int64().Draw(t, "published")),

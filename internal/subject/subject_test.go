@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/shaper/shaper/internal/proptest"
 )
 
 // matches is an independent reading of a pattern.
@@ -32,7 +34,7 @@ func TestAgainstEverySubject(t *testing.T) {
 		}
 		return count
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		patterns := rapid.SliceOfN(rapid.StringMatching(`([ab*]\.){0,2}[ab*>]`), 2, 5).Draw(t, "patterns")
 		a, b := matches(patterns[0]), matches(patterns[1])
 		both, overlap := Intersect(patterns[0], patterns[1])

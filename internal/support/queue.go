@@ -98,7 +98,7 @@ func (d Desk) Wait(ctx context.Context, route shaper.Route, key *string, pending
 	if census, err := d.Space.StateStream().Census(ctx, ""); err == nil && !census.Now.IsZero() {
 		selection.UpTo = census.Now.UnixNano()
 	}
-	// A message that moves within a worker's memory can slip past one search, so two must agree.
+	// A message that moves, within a worker's memory or to a smaller record, can slip past one search, so two must agree.
 	for empty := 0; ; {
 		began := time.Now()
 		s := search{desk: d, route: route, Question: inquiry.Question{Selection: selection, Limit: 1, Any: true}}
@@ -119,7 +119,7 @@ func (d Desk) Wait(ctx context.Context, route shaper.Route, key *string, pending
 		// NATS has all that waits on a stream's route, so there a silent worker hides nothing.
 		if f.total == 0 && err == nil && (inStream || !f.partial) {
 			empty++
-			if empty == 2 || inStream {
+			if empty == 2 {
 				return nil
 			}
 			continue

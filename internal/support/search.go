@@ -208,13 +208,13 @@ func (s *search) searchSource(ctx context.Context, mark []byte) error {
 func (s *search) searchRecord(ctx context.Context, rec stored.Record, state *checkpoint.State) error {
 	waiting := schedule.Unsettled(&state.Values, rec)
 	s.desk.progress(bits.OnesCount64(waiting))
-	for i, tag := range rec.Tags {
+	for i, tag := range rec.All() {
 		id, ref := stored.Identity{Sequence: tag.Sequence, Published: tag.Published}, stored.NewRef(rec.Sequence, i)
 		inLine := s.Key == nil || tag.Key == table.ShortKey(string(*s.Key))
 		switch {
 		case waiting&(1<<i) == 0 || !s.wants(id):
 			// The message is settled, or too new.
-		case s.Identity != nil && id != *s.Identity && !(tag.Replay && len(s.ID) > 0):
+		case s.Identity != nil && id != *s.Identity && (!tag.Replay || len(s.ID) == 0):
 			// Another message is wanted. Only a replay could have the wanted ID under another Identity.
 		case !inLine && s.classifier.OnlyLineKeys():
 			// The key differs, and no limit has another key that could match.

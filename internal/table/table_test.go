@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/shaper/shaper/internal/proptest"
 )
 
 type value struct {
@@ -16,7 +18,7 @@ type value struct {
 func (v *value) Key() string { return v.key }
 
 func TestATableAgreesWithAMap(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		var got Table[*value]
 		want := map[string]*value{}
 		keys := rapid.IntRange(1, 200).Draw(t, "keys")

@@ -69,9 +69,10 @@ func (t *Template) placeInJSON() {
 		switch {
 		case p.field == nil:
 			for j := 0; j < len(p.literal); j++ {
-				if p.literal[j] == '\\' {
+				switch p.literal[j] {
+				case '\\':
 					j++
-				} else if p.literal[j] == '"' {
+				case '"':
 					quoted = !quoted
 				}
 			}

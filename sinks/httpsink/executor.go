@@ -1,6 +1,7 @@
 package httpsink
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 	"slices"
@@ -73,7 +74,7 @@ func (e *executor) call(j job) shaper.Answer {
 		e.dropContext()
 	}
 	if r.status == http.StatusUnauthorized {
-		tokens.discard(token)
+		tokens.discard(token, j.tenant)
 	}
 	// The status of a failure is enough to go on. A success needs its body, which may deny it.
 	switch {
@@ -96,7 +97,12 @@ func (e *executor) call(j job) shaper.Answer {
 		r = reply{fault: Connection, body: []byte("the connection broke: " + describe(err))}
 	}
 
-	return e.judgeAndRelease(j.conn, j.tenant, token, &r, j.call.Messages)
+	answer := e.judgeAndRelease(j.conn, j.tenant, token, &r, j.call.Messages)
+	if !r.truncated && r.fault == "" && !bytes.Equal(answer.Body, r.body) {
+		// With a secret blanked out, the body may no longer be JSON.
+		answer.Costs = j.call.ReadCosts(bytes.NewReader(r.body))
+	}
+	return answer
 }
 
 // judgeAndRelease judges a reply, and gives its connection back.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
@@ -186,8 +187,11 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 	}
 	out.URL, out.Host, out.RequestURI = joinURL(base, r.In.URL), "", ""
 	out.Body, out.ContentLength, out.TransferEncoding, out.Trailer = nil, int64(len(m.Body)), nil, nil
-	if len(m.Body) > 0 {
-		out.Body = io.NopCloser(bytes.NewReader(m.Body))
+	// The transport sends a plain reader's bytes in one write with the headers.
+	if body := bytes.NewReader(m.Body); len(m.Body) > copyBufferSize {
+		out.Body = io.NopCloser(upload{body, f})
+	} else if len(m.Body) > 0 {
+		out.Body = io.NopCloser(body)
 	}
 
 	theirs := out.Header
@@ -210,10 +214,19 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 	for name := range out.Header {
 		theirs.Del(name)
 	}
-	for name, values := range out.Header {
-		theirs[name] = values
-	}
+	maps.Copy(theirs, out.Header)
 	out.Header = theirs
+}
+
+// upload is a long body on its way to the API. While the API takes it, the API is not silent.
+type upload struct {
+	body io.Reader
+	call *forwarding
+}
+
+func (u upload) Read(p []byte) (int, error) {
+	u.call.silence.Reset(u.call.timeout)
+	return u.body.Read(p)
 }
 
 // own returns the headers that the user has given the sink, without its defaults and those of a message.
@@ -259,7 +272,7 @@ func (f *forwarding) RoundTrip(req *http.Request) (*http.Response, error) {
 	f.silence.Stop()
 	f.conn.answered.Store(true)
 	if resp.StatusCode == http.StatusUnauthorized {
-		f.tokens.of(f.tenant).discard(f.token)
+		f.tokens.of(f.tenant).discard(f.token, f.tenant)
 	}
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		return nil, errors.Join(errors.ErrUnsupported, resp.Body.Close())

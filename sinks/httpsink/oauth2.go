@@ -160,7 +160,9 @@ func (t *tokenSource) current() token {
 
 // discard gives up a token that the API has refused, unless it has been replaced already. An API that
 // refuses every token causes one new request each tokenRetry, since issuers ration their tokens.
-func (t *tokenSource) discard(refused token) {
+//
+// One tenant's refusal says little about a token that all share, so that token is used until the next has come.
+func (t *tokenSource) discard(refused token, by *tenant) {
 	if t == nil {
 		return
 	}
@@ -173,5 +175,10 @@ func (t *tokenSource) discard(refused token) {
 		t.renewAt = next
 		return
 	}
-	t.expiresAt, t.discardedAt = time.Time{}, time.Now()
+	t.discardedAt = time.Now()
+	if by.entry != nil && !t.tokens.perTenant {
+		t.renewAt = time.Time{}
+	} else {
+		t.expiresAt = time.Time{}
+	}
 }

@@ -44,12 +44,10 @@ func newSecrets(texts ...string) (s secrets) {
 		if len(text) >= minBodySecret {
 			forms = append(forms, base64.RawStdEncoding.EncodeToString([]byte(text)))
 		}
-		// An API may quote the path of a URL, or the token of a header, that is a secret as a whole.
-		if u, err := url.Parse(text); err == nil && u.Host != "" && len(u.RequestURI()) >= minBodySecret {
-			forms = append(forms, u.RequestURI())
-		}
-		if _, credential, _ := strings.Cut(text, " "); len(credential) >= minBodySecret {
-			forms = append(forms, credential)
+		for _, part := range partsOf(text) {
+			if len(part) >= minBodySecret {
+				forms = append(forms, part, url.QueryEscape(part), strings.ReplaceAll(part, "/", `\/`))
+			}
 		}
 	}
 	slices.SortFunc(forms, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
@@ -57,6 +55,20 @@ func newSecrets(texts ...string) (s secrets) {
 		s = append(s, []byte(form))
 	}
 	return s
+}
+
+// partsOf returns the parts of a secret that an API may quote alone: the token of a header, or the path of a
+// URL and each value of its query.
+func partsOf(secret string) []string {
+	_, credential, _ := strings.Cut(secret, " ")
+	parts := []string{credential}
+	if u, err := url.Parse(secret); err == nil && u.Host != "" {
+		parts = append(parts, u.RequestURI(), u.EscapedPath(), u.Path)
+		for _, values := range u.Query() {
+			parts = append(parts, values...)
+		}
+	}
+	return parts
 }
 
 // blank returns text without the secrets of at least the given length.

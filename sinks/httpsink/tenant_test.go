@@ -19,8 +19,8 @@ import (
 var loopback = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}
 
 // callAs makes one call with an entry.
-func callAs(r *sinktest.Rig, body, entry string, args ...any) shaper.Answer {
-	m := r.Message("jobs.a", body)
+func callAs(r *sinktest.Rig, entry string, args ...any) shaper.Answer {
+	m := r.Message("jobs.a", "")
 	m.Entry = message.NewEntry("a", fmt.Appendf(nil, entry, args...))
 	return r.Call(m)
 }
@@ -51,13 +51,13 @@ func TestALookedUpHostIsGuarded(t *testing.T) {
 		{URL: api, OAuth2: &OAuth2{TokenURL: "{lookup.url}", ClientID: "id"}},
 	} {
 		for _, target := range []string{api, byName} {
-			answer := callAs(sinktest.Open(t, sink, nil), "", `{"url":%q,"host":%q}`, target, strings.TrimPrefix(target, "http://"))
+			answer := callAs(sinktest.Open(t, sink, nil), `{"url":%q,"host":%q}`, target, strings.TrimPrefix(target, "http://"))
 			sinktest.Expect(t, answer, shaper.Outage, "allow_networks")
 			sinktest.Equal(t, "the whole route is held", answer.WholeRoute, false)
 		}
 	}
 	sinktest.Equal(t, "calls", calls.Load(), 0)
-	sinktest.Expect(t, callAs(sinktest.Open(t, Sink{URL: "{lookup.url}", AllowNetworks: loopback}, nil), "", `{"url":%q}`, api), shaper.Delivered, "")
+	sinktest.Expect(t, callAs(sinktest.Open(t, Sink{URL: "{lookup.url}", AllowNetworks: loopback}, nil), `{"url":%q}`, api), shaper.Delivered, "")
 }
 
 func TestAProxyIsAskedOnlyForAnAllowedHost(t *testing.T) {
@@ -94,11 +94,11 @@ func TestEachTenantHasItsOwnOAuth2Token(t *testing.T) {
 	r := sinktest.Open(t, Sink{URL: serve(t, echo("Authorization")), OAuth2: &OAuth2{
 		TokenURL: issuer, ClientID: "{lookup.id}", ClientSecret: "{lookup.secret}", Params: map[string]string{"audience": "{lookup.for|-}"},
 	}}, nil)
-	refused := callAs(r, "", `{"id":"z","secret":"wrong-secret"}`)
+	refused := callAs(r, `{"id":"z","secret":"wrong-secret"}`)
 	sinktest.Expect(t, refused, shaper.Outage, "not ***")
 	sinktest.Equal(t, "the whole route is held", refused.WholeRoute, false)
 	for _, want := range []string{"a-1", "b-2", "a-1"} {
-		sinktest.Equal(t, "call", string(callAs(r, "", `{"id":%q,"secret":"right-secret"}`, want[:1]).Body), "POST /|Bearer "+want+"|")
+		sinktest.Equal(t, "call", string(callAs(r, `{"id":%q,"secret":"right-secret"}`, want[:1]).Body), "POST /|Bearer "+want+"|")
 	}
 }
 
@@ -114,10 +114,21 @@ func TestLookedUpCredentialsAreSentAndBlanked(t *testing.T) {
 		{URL: api, BasicAuth: &BasicAuth{"{lookup.user}", "{lookup.password}"}},
 		{URL: "{lookup.url}", AllowNetworks: loopback},
 	} {
-		answer := callAs(sinktest.Open(t, sink, nil), "", `{"user":"ada","password":"long-enough","url":%q}`, strings.Replace(api, "//", "//ada:long-enough@", 1))
+		answer := callAs(sinktest.Open(t, sink, nil), `{"user":"ada","password":"long-enough","url":%q}`, strings.Replace(api, "//", "//ada:long-enough@", 1))
 		sinktest.Equal(t, "credentials", sent.Load(), "ada:long-enough")
 		sinktest.Equal(t, "result", string(answer.Body), "ada:*** Basic ***")
 	}
+}
+
+func TestEachPartOfALookedUpURLIsBlanked(t *testing.T) {
+	t.Parallel()
+	api := serve(t, func(w http.ResponseWriter, req *http.Request) {
+		http.Error(w, "Cannot POST "+req.URL.Path+" with "+req.URL.Query().Get("key"), http.StatusNotFound)
+	})
+	r := sinktest.Open(t, Sink{URL: "{lookup.url}", AllowNetworks: loopback}, nil)
+	answer := callAs(r, `{"url":%q}`, api+"/hooks/first-secret?key=second-secret&wait=true")
+	sinktest.Equal(t, "answer", string(answer.Body), "Cannot POST *** with ***\n")
+	sinktest.Equal(t, "a secret in the detail", strings.Contains(answer.Detail, "secret"), false)
 }
 
 func TestHMACSignsTheFinalBody(t *testing.T) {

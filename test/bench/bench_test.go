@@ -22,7 +22,7 @@ func TestEachRowHasAValidFileAndAPlainPath(t *testing.T) {
 			t.Errorf("two rows are named %q", r.name)
 		}
 		seen[r.name] = true
-		if plain := r.plain(); plain.limits != "" || plain.route != "" {
+		if plain := r.plain(); r.tables != noHistory && (plain.limits != "" || plain.route != "") {
 			t.Errorf("%s is compared with %s, which has features", r.name, plain.name)
 		}
 		target := "out"

@@ -84,8 +84,8 @@ func recordStory(r *Recorder) {
 	r.Called("sms", []*message.Message{a}, &message.Answer{Outcome: message.Failed, Detail: "no answer in 30s"}, at(10), at(30_010))
 	r.Called("sms", []*message.Message{a}, &message.Answer{Outcome: message.Unsent}, at(30_011), at(30_012))
 	r.Called("sms", []*message.Message{a, b}, &message.Answer{Outcome: message.Rejected, Status: 207, Only: []int{1}, Detail: "secret answer"}, at(31_000), at(31_250))
-	r.Undelivered("sms", b, DeadLettered, message.ReasonRejected, at(31_260))
-	r.Undelivered("mail", replay, Dropped, message.ReasonPurged, at(32_000))
+	r.Ended("sms", b, DeadLettered, message.ReasonRejected, at(31_260))
+	r.Ended("mail", replay, Dropped, message.ReasonPurged, at(32_000))
 }
 
 // The fixture has a record, its index and a gap, in hexadecimal.
@@ -171,7 +171,7 @@ func TestSearchAgreesWithAList(t *testing.T) {
 			continue
 		case n < 42:
 			e.outcome = Dropped
-			r.recorder.Undelivered(e.route, e.m, Dropped, message.ReasonExpired, at(now))
+			r.recorder.Ended(e.route, e.m, Dropped, message.ReasonExpired, at(now))
 		default:
 			e.calls, e.outcome = e.calls+1, Delivered
 			r.deliver(e.route, e.m, now)

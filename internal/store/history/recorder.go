@@ -64,8 +64,8 @@ func (r *Recorder) Called(route string, msgs []*message.Message, a *message.Answ
 	}
 }
 
-// Undelivered records that a message was Dropped or DeadLettered.
-func (r *Recorder) Undelivered(route string, m *message.Message, how string, why message.Reason, now int64) {
+// Ended records the outcome of a message that no call has recorded as Delivered.
+func (r *Recorder) Ended(route string, m *message.Message, how string, why message.Reason, now int64) {
 	if r == nil || r.off {
 		return
 	}

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/proptest"
 	"github.com/shaper/shaper/internal/store"
 )
 
@@ -68,7 +69,7 @@ func TestAJournalAgreesWithAMap(t *testing.T) {
 			Value: bytes.Repeat([]byte{rapid.Byte().Draw(t, "byte")}, rapid.SampledFrom([]int{0, 1, 700, 1595, 5000}).Draw(t, "size")),
 		}
 	})
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		must(t, s.Remove(t.Context(), owner))
 		want := state{}
 		j := load(t, s, want)

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/shaper/shaper/internal/proptest"
 )
 
 // units reads "a b+c" as two units, each as heavy as it has names.
@@ -76,7 +78,7 @@ func TestPlan(t *testing.T) {
 
 func TestPlanSpreadsEvenlyWithFewestMoves(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		held := rapid.SliceOfN(rapid.IntRange(0, 12), 1, 5).Draw(t, "held")
 		var all []Unit
 		places, workers := map[string]place{}, map[string][]Unit{}
@@ -123,7 +125,7 @@ func TestPlanSpreadsEvenlyWithFewestMoves(t *testing.T) {
 // However the workers' files differ, and in whatever order names move, the plan is reached and stays.
 func TestPlanConverges(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		names, ids := strings.Fields("a b c d e f g"), []string{"X", "Y", "Z"}
 		workers, places := map[string][]Unit{}, map[string]place{}
 		for _, id := range ids {

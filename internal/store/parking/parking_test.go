@@ -371,7 +371,7 @@ func FuzzRecord(f *testing.F) {
 	f.Add(listParts(packVersion, []uint64{1, 2}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if x, parts, err := decodeIndex(data, nil); err == nil {
-			if again, _, err := decodeIndex(x.encode(parts, math.MaxInt), nil); err != nil || again.Record.Stored != x.Stored || len(again.Tags) != len(x.Tags) {
+			if again, _, err := decodeIndex(x.encode(parts, math.MaxInt), nil); err != nil || again.Stored != x.Stored || len(again.Tags) != len(x.Tags) {
 				t.Fatalf("%+v came back as %+v: %v", x, again, err)
 			}
 		}
