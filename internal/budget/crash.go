@@ -14,6 +14,22 @@ type crash struct {
 	from Instant
 }
 
+const (
+	// logEvery is how often the spend log of a quick limit without a key is stored while it is in use, so that
+	// a rule which looks further back can follow a crash.
+	logEvery = Instant(time.Second)
+	// longestUnlogged adds the time for which a worker that cannot reach NATS goes on sending.
+	longestUnlogged = 4 * time.Second
+)
+
+// storeLogIfDue puts the budget of a quick limit without a key in the next batch, if it has spent since the last time.
+func (l *Limiter) storeLogIfDue(b *Budget, now Instant) {
+	if l.Key == "" && b.rule.hidesCalls() && b.spendLog.last >= l.loggedAt && now >= l.loggedAt+logEvery {
+		l.loggedAt = now
+		l.set.touch(b)
+	}
+}
+
 // hidesCalls reports whether r lets calls out that are not in the journal.
 func (r *Rule) hidesCalls() bool { return r.covered > 0 && r.fileRefill <= shortRefill }
 
@@ -36,22 +52,26 @@ func (b *Budget) assumeCrash(at Instant) {
 	}
 }
 
-// hiddenByCrash returns what a key is taken to have spent in its last period before a crash, for a
-// replay into the rule to. The pace is held to that of to, so that a guess about a fast limit does not
-// use up a whole quota.
+// hiddenByCrash returns what a key is taken to have spent just before a crash, for a replay into the rule to.
+// That is its last period and, for a limit without a key, all the time since its log was stored. The pace is held to
+// that of to, so that a guess about a fast limit does not use up a whole quota.
 func (l *Limiter) hiddenByCrash(key string, to *Rule) (slots []slot) {
 	if l.crash == nil {
 		return nil
 	}
 	r, until := l.ruleIn(l.crash.rules, key), l.crash.until
+	span := r.period()
+	if l.Key == "" {
+		span = max(span, longestUnlogged)
+	}
 	switch {
 	case !r.hidesCalls():
 		return nil
-	case r.IsWindow():
+	case r.IsWindow() && span == r.period():
 		return []slot{{until, r.maxCost}}
 	}
 	const parts = 16
-	span := min(r.period(), time.Duration(max(until-l.crash.from, 0)))
+	span = min(span, time.Duration(max(until-l.crash.from, 0)))
 	total := math.Ceil(span.Seconds() * min(r.perSecond(), to.perSecond()))
 	for i := range parts {
 		if cost := math.Ceil(total*float64(i+1)/parts) - math.Ceil(total*float64(i)/parts); cost > 0 {

@@ -11,7 +11,8 @@
 //     credit is stored as spent before calls use it. See save.go and restore.go.
 //
 // A key is forgotten once its spending can no longer matter, so memory follows the keys in use. What a
-// forgotten key spent is not counted against a later rule that looks further back than its own did.
+// forgotten key spent is not counted against a later rule that looks further back than its own did. Nor is what
+// a key spent under a quick rule more than a period before a crash. A limit without a key forgets neither.
 //
 // Start at [Set], which has a [Limiter] for each [Limit]. A Limiter has a [Budget] for each key, and
 // each Budget follows a [Rule]. A limit that overflows also judges publish times: see meter.go.

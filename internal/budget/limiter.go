@@ -27,6 +27,8 @@ type Limiter struct {
 	awaited awaited
 	// crash is set for a while after a crash. Keys that have no budget then start as spent.
 	crash *crash
+	// loggedAt is when storeLogIfDue last had the budget stored.
+	loggedAt Instant
 	// earlier holds replaced rules, oldest first, and lowered the replaced rules of single keys, while
 	// messages that were published under them may be unread.
 	earlier []era
@@ -138,6 +140,7 @@ func (l *Limiter) tidy(now, metered Instant) {
 		b := l.budgets.All()[l.tidyAt]
 		l.follow(b)
 		b.expire(now)
+		l.storeLogIfDue(b, now)
 		if b.saving || l.set.isAsked(b) || b.Waiters != nil && b.Waiters.Busy() || !b.forgettable(now, metered) {
 			l.tidyAt++
 			continue

@@ -8,6 +8,25 @@ import (
 )
 
 // breaks are the ways in which a timeline may be interrupted.
+func TestALongerWindowAfterACrashCountsTheCallsOfAQuickLimit(t *testing.T) {
+	t.Parallel()
+	for _, quick := range []Limit{sliding("30/3s"), sliding("10/s"), leaky("10/s"), bucket("10/s", 20)} {
+		r := newRig(t, quick)
+		var before int
+		for range 100 {
+			before += len(r.send("", 30, 300*ms))
+			r.wait(0)
+			r.save()
+		}
+		r.limits = []Limit{sliding("500/m")}
+		r.crash()
+		// The crash may cost four seconds of the old rate, and its burst.
+		if all := before + len(r.send("", 500, 20*time.Second)); all > 500 || all < 500-40-30 {
+			t.Errorf("after %s, the minute had %d calls", describe(quick.Config), all)
+		}
+	}
+}
+
 var breaks = map[string]func(*rig){"running": func(*rig) {}, "restart": (*rig).restart, "crash": (*rig).crash}
 
 func TestAQuotaThatReturnsRemembersWhatWasSpentBeforeAndMeanwhile(t *testing.T) {
