@@ -124,7 +124,7 @@ func (r *runner) storeProgress(ctx context.Context) bool {
 		}
 		if batch == 0 && (source.Pending == 0 || r.totals.Received+uint64(source.Lost-lost) >= arrived) {
 			r.settler.ackLocked()
-			own.state.SetMark(r.reader.Mark())
+			r.setMarkLocked()
 			r.route.Maintain(now)
 			batch = own.state.NextBatch()
 			own.state.Hurry(batch)

@@ -218,7 +218,7 @@ func (r *runner) close() {
 	if len(r.writers) > 0 {
 		own := r.writers[0]
 		if r.reader != nil && !r.volatile {
-			r.engine.do(func(schedule.Instant) { own.state.SetMark(r.reader.Mark()) })
+			r.engine.do(func(schedule.Instant) { r.setMarkLocked() })
 		}
 		err = errors.Join(err, own.close(r.started && !r.leaseLost.Load()))
 	}

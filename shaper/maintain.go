@@ -60,6 +60,7 @@ func (r *runner) maintain() {
 		}
 		r.active = false
 		r.resizeWindowLocked(now)
+		r.saveMarkLocked()
 		if now >= r.everySecondAt {
 			r.everySecondAt = now + schedule.Instant(maintainIdleEvery*9/10)
 			r.everySecondLocked(now)
@@ -78,7 +79,7 @@ func (r *runner) everySecondLocked(now schedule.Instant) {
 		state.Budgets.CaughtUp(now - lag)
 	}
 	if !r.stopping {
-		state.SetMark(r.reader.Mark())
+		r.setMarkLocked()
 	}
 	for _, w := range r.writers {
 		if !r.stopping && r.engine.allowed() {

@@ -56,7 +56,7 @@ func (p *parker) parkLocked(park *schedule.Park) {
 			clear(refs)
 		}
 		r.settler.acks = append(r.settler.acks, park.Done(refs, now)...)
-		p.writeProblem = err
+		r.settler.markDue, p.writeProblem = true, err
 		if err != nil {
 			r.monitor.warnRarelyLocked("parking", "there is no room to park messages, so they stay in their source, and one key's backlog may hold up others", zap.Error(err))
 		}

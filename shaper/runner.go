@@ -86,7 +86,7 @@ type runner struct {
 	settler settler
 	monitor monitor
 
-	attached, stopping, sourceEnded bool
+	attached, stopping, sourceEnded, markVoid bool
 	// dirty is set while the runner is in the engine's dirty list, and active until its next maintenance.
 	dirty, active bool
 	everySecondAt schedule.Instant
@@ -108,7 +108,7 @@ func newRunner(w *Worker, m *managedRoute, p *plan) *runner {
 		stopAsked: make(chan struct{}), failed: make(chan error, 1),
 		core: cmp.Or(m.core, &coreBacklog{}), latestPlan: p, plan: p, totals: &m.totals,
 	}
-	r.core.plan, r.reader = p, r.core.reader
+	r.core.plan, r.reader, r.env.Confirm = p, r.core.reader, r.confirmStored
 	if p.callers != nil {
 		r.callers, r.reader = newCallerQueue(r, w.listeners.lobbies[p.ID]), &noMessages{}
 	}
@@ -136,7 +136,7 @@ func (r *runner) attach(s settings, unsettled []*Message) error {
 			return
 		}
 		r.engine.addLocked(r)
-		r.writers[0].beforeWrite = r.saveMarkLocked
+		r.writers[0].beforeWrite, r.writers[0].afterReset = r.saveMarkLocked, r.voidMarkLocked
 		r.admitLocked(items, now)
 		r.engine.sched.Attach(r.route, now)
 		r.attached, r.window.measuredAt = true, now
@@ -231,14 +231,4 @@ func (r *runner) saveLocked(state *checkpoint.State, now schedule.Instant) {
 		r.fail(fmt.Errorf("%s: %w", w.owner, w.problem))
 	}
 	w.saveLocked(now)
-}
-
-// saveMarkLocked puts the source's mark, which covers the acks so far, in the next write of the route's own
-// state, if a message has been settled that would be sent should a crash lose its ack.
-func (r *runner) saveMarkLocked() {
-	if r.settler.markDue {
-		r.settler.ackLocked()
-		r.writers[0].state.SetMark(r.reader.Mark())
-		r.settler.markDue = false
-	}
 }

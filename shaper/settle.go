@@ -21,8 +21,8 @@ type settler struct {
 	// settled counts the messages that have been through all the stages.
 	settled uint64
 	// markDue says that the source's mark, its record of progress, should be saved soon. Since the last save, a
-	// message was settled that would be judged wrongly if the source gave it again: an overflowed message is not
-	// metered twice, and a superseded message may no longer have a successor.
+	// message was parked or dead-lettered, or was settled and would be judged wrongly if the source gave it again:
+	// an overflowed message is not metered twice, and a superseded message may no longer have a successor.
 	markDue    bool
 	lastLogged *schedule.Disposition
 }
@@ -154,7 +154,7 @@ func (s *settler) settleLocked(it *schedule.Item) {
 	if d := it.Disposition; d != nil {
 		// A delivery is recorded with its call.
 		r.engine.history.Ended(r.env.RouteID, &it.Message, outcomeOf(it), d.Reason, int64(r.engine.now))
-		s.markDue = s.markDue || d.Reason == message.ReasonOverflow
+		s.markDue = s.markDue || !d.Drop || d.Reason == message.ReasonOverflow
 		if d.Reason != message.ReasonSuperseded {
 			s.logLocked(d)
 		}

@@ -19,6 +19,10 @@ type Env struct {
 	// RouteID is this route's ID, and RouteIDs are those of all the worker's routes.
 	RouteID  string
 	RouteIDs []string
+	// Confirm returns nil once NATS is known still to have what the worker has stored for the route. After a
+	// fault, a Reader calls it before it acks anything, since an acked message may exist only as a parked copy.
+	// It is nil outside a running route.
+	Confirm func(context.Context) error
 }
 
 // Source describes where a route's messages come from. Package sources has the NATS ones. A reload

@@ -9,6 +9,7 @@ import (
 	"github.com/shaper/shaper/internal/budget"
 	"github.com/shaper/shaper/internal/checkpoint"
 	"github.com/shaper/shaper/internal/schedule"
+	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/journal"
 )
 
@@ -35,6 +36,10 @@ type stateWriter struct {
 	problem           error
 	// beforeWrite, if set, may add to the state just before it is written.
 	beforeWrite func()
+	// afterReset, if set, is called when NATS turns out to have lost writes, before the state is written again.
+	afterReset func()
+	// checkedAt is the start of the last request that NATS has answered. Any such request finds lost writes.
+	checkedAt schedule.Instant
 	// fenced is set once nothing more may be written: another worker has the journal, or it is closed.
 	fenced bool
 }
@@ -81,13 +86,28 @@ func (w *stateWriter) verifyLocked(now schedule.Instant) {
 	})
 }
 
+// checkedSinceLocked reports whether NATS has answered a request that began at since or later. If not, it has one made.
+func (w *stateWriter) checkedSinceLocked(since, now schedule.Instant) bool {
+	if w.checkedAt >= since {
+		return true
+	}
+	w.verifyAt = now
+	w.verifyLocked(now)
+	w.saveLocked(now)
+	return false
+}
+
 // startLocked runs request off the engine's mutex, and then finish under it.
 func (w *stateWriter) startLocked(request func() error, finish func(error, schedule.Instant)) {
 	w.busy = true
+	began := w.engine.clock.now()
 	go func() {
 		err := request()
 		w.engine.do(func(now schedule.Instant) {
 			w.busy, w.verifyAt = false, now+verifyEvery
+			if !store.IsTransient(err) {
+				w.checkedAt = began
+			}
 			finish(err, now)
 			if w.state.Urgent() {
 				w.saveLocked(now)
@@ -98,6 +118,9 @@ func (w *stateWriter) startLocked(request func() error, finish func(error, sched
 
 func (w *stateWriter) savedLocked(batch *checkpoint.Batch, err error, now schedule.Instant) {
 	w.problem, w.fenced = err, w.fenced || errors.Is(err, journal.ErrFenced)
+	if errors.Is(err, journal.ErrReset) && w.afterReset != nil {
+		w.afterReset()
+	}
 	w.engine.sched.Saved(w.state, batch, err == nil, now)
 	if err != nil && !errors.Is(err, journal.ErrReset) {
 		w.retryAt = now + saveRetry

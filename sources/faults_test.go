@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -140,23 +141,28 @@ func TestServerForgetsAcks(t *testing.T) {
 }
 
 // The messages may have been parked, in records that the server has lost with their acks.
-func TestServerGoesBackWithinABacklog(t *testing.T) {
+func TestForgottenAcksAreRepeatedOnlyOnceTheStoresAreConfirmed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.stream(jetstream.StreamConfig{})
+	var refusals atomic.Int64
+	r.env.Confirm = func(context.Context) error {
+		if refusals.Add(-1) >= 0 {
+			return errors.New("writes were lost")
+		}
+		return nil
+	}
 	check(jobs.Prepare(t.Context(), r.env))
 	r.publish("jobs.a", 10)
 	restore := r.backup("")
 	p := r.open(jobs, nil)
-	p.Ack(p.expect(run(1, 10)...)[:9])
-	p.SetWindow(1) // A full window has the Reader audit each second.
-	audits := must(r.nc.SubscribeSync("$JS.API.STREAM.INFO.JOBS"))
-	for range 3 {
-		must(audits.NextMsg(natstest.Timeout))
-	}
+	p.Ack(p.expect(run(1, 10)...))
+	r.awaitUnacked(0)
+	refusals.Store(1000)
 	restore()
-	equal(t, "replaced", errors.Is(p.end(), errStreamReplaced), true)
-	r.open(jobs, p.close()).expect(run(1, 10)...)
+	natstest.Until(t, "the Reader to ask twice", func() bool { return refusals.Load() <= 998 })
+	p.close()
+	r.open(jobs, nil).expect(run(1, 10)...)
 }
 
 func TestSequencesGoBack(t *testing.T) {

@@ -112,6 +112,9 @@ func (r *streamReader) resync(ctx context.Context) error {
 	if err := r.awaitLeaders(ctx); err != nil {
 		return fmt.Errorf("waiting for consumer %s of stream %s: %w", r.name, r.stream, err)
 	}
+	if err := r.confirm(ctx); err != nil {
+		return fmt.Errorf("checking what is stored for the route: %w", err)
+	}
 
 	handle, info, err := r.attach(ctx, now)
 	if err != nil {
@@ -119,16 +122,6 @@ func (r *streamReader) resync(ctx context.Context) error {
 	}
 	stream := handle.CachedInfo()
 	if !now.sameStream(stream) || stream.State.LastSeq < high || wentBack(ctx, handle, info, now) {
-		return errStreamReplaced
-	}
-	flushed := r.timers.flushed
-	r.timers.flushed, r.timers.recent = 0, 0
-	if info.Created.UnixNano() == now.consumerCreated && info.Delivered.Consumer < flushed {
-		// The server has gone back, but not as far as the backlog that the Reader is in. The next
-		// Reader could not tell, so it gets an empty mark, and trusts the consumer's acks alone.
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.identity = mark{}
 		return errStreamReplaced
 	}
 	r.mu.Lock()
@@ -140,6 +133,15 @@ func (r *streamReader) resync(ctx context.Context) error {
 		return r.listen(info.Delivered.Consumer)
 	}
 	return r.reclaim(ctx, stream, info, 1)
+}
+
+func (r *streamReader) confirm(ctx context.Context) error {
+	if r.env.Confirm == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return r.env.Confirm(ctx)
 }
 
 // attach brings the stream and the consumer into the shape that the route needs to go on from a mark.

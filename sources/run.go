@@ -18,9 +18,6 @@ const (
 	auditIdle  = 2 * time.Minute
 )
 
-// flushTime is well over the time that a server takes to write a consumer's state to its disk.
-const flushTime = 500 * time.Millisecond
-
 // timers holds when run last did, or must next do, each of its jobs.
 type timers struct {
 	acksDue    time.Time // zero while there are none
@@ -30,12 +27,8 @@ type timers struct {
 	rival      bool // another client seems to be pulling from the consumer
 	// At the last audit the server had made sent deliveries, of which the Reader had seen arrived.
 	sent, arrived uint64
-	// recent is the number of the last delivery at sampled, and flushed is the same from the sample
-	// before. A server that was only killed has written at least flushed to its disk.
-	recent, flushed uint64
-	sampled         time.Time
-	resynced        time.Time
-	backoff         time.Duration
+	resynced      time.Time
+	backoff       time.Duration
 }
 
 func (r *streamReader) run(ctx context.Context, reconnected <-chan nats.Status) {
@@ -65,9 +58,6 @@ func (r *streamReader) step(ctx context.Context, now time.Time) time.Time {
 	r.mu.Lock()
 	if !r.outOfStep && !r.pull.done() && now.After(r.pull.deadline) {
 		r.loseStepLocked("the server does not answer requests for messages")
-	}
-	if s := &r.timers; !r.outOfStep && now.Sub(s.sampled) >= flushTime {
-		s.flushed, s.recent, s.sampled = s.recent, r.delivery, now
 	}
 	outOfStep, ended, sawSchedule := r.outOfStep, r.end != nil, r.sawSchedule
 	r.mu.Unlock()

@@ -96,6 +96,32 @@ func TestEverythingWorksInAFullStoreOncePublishersStop(t *testing.T) {
 	}
 }
 
+func TestParkedMessagesThatNATSForgetsAreTakenFromTheirSourceAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	w := r.start(routeOn("r", `not_before = "{header.At|0s}"`, limits("sliding_window 1000/h")))
+	r.publish("jobs.r.a", 1)
+	r.api.await(1)
+	r.awaitAcked()
+	// These are handed over before the copy, and are parked only after it. Nothing is delivered in between.
+	for range 10 {
+		r.put("jobs.r.a", "later", "At", "1h")
+	}
+	w.awaitMetric(11, "shaper_received_messages_total")
+	time.Sleep(time.Second) // for the consumer's state to reach the disk
+	goBack := r.nats.Copy()
+	r.awaitAcked()
+	time.Sleep(time.Second) // for the route's state to be stored
+	goBack()
+	w.awaitLog("NATS has gone back", 1)
+	w.awaitReady(true)
+	r.awaitAcked()
+	w.stop()
+	if waiting := w.report("queue", "list", "r").Messages; len(waiting) != 10 {
+		t.Errorf("%d messages wait, not 10", len(waiting))
+	}
+}
+
 func TestAQuotaAndAPauseOutlastNATSGoingBack(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

@@ -333,6 +333,21 @@ func TestNoSequenceIsReusedAfterNATSGoesBack(t *testing.T) {
 	wantParked(t, s, refs, msgs)
 }
 
+func TestADeletedRecordStaysDeletedAfterNATSGoesBack(t *testing.T) {
+	t.Parallel()
+	srv, ctx := natstest.Start(t), t.Context()
+	s, msgs := open(t, srv), messages(1, 1)
+	finished, err := s.Write(ctx, "sms", bySubject, msgs)
+	natstest.Must(t, err)
+	waiting, err := s.Write(ctx, "sms", bySubject, msgs)
+	natstest.Must(t, err)
+	goBack := srv.Copy()
+	natstest.Must(t, s.Delete(ctx, []uint64{finished[0].Record()}))
+	goBack()
+	natstest.Until(t, "the reconnection", s.stream.Conn().IsConnected)
+	wantParked(t, s, waiting, msgs)
+}
+
 func TestAWriteEndsWithItsContext(t *testing.T) {
 	t.Parallel()
 	srv := natstest.Start(t)

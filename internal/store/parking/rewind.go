@@ -65,12 +65,24 @@ func (s *Store) repair(ctx context.Context, newest, last uint64) error {
 	}
 	s.mu.Lock()
 	var again []uint64
-	if wentBack || reconnects != s.reconnects {
+	if wentBack || reconnects != s.reconnects || s.repairFailed {
 		again = slices.DeleteFunc(slices.Clone(s.deleted), func(record uint64) bool { return record > last })
 	}
 	s.newest, s.reconnects = max(s.newest, last), reconnects
 	s.mu.Unlock()
-	return s.stream.Delete(ctx, again)
+	err := s.stream.Delete(ctx, again)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.repairFailed = err != nil
+	return err
+}
+
+// latestDeletions returns the sequences of the latest deletions, sorted. A scan that comes before the repair
+// finds those records, and must not take them to be waiting.
+func (s *Store) latestDeletions() []uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(slices.Values(s.deleted))
 }
 
 func (s *Store) newestSequence() uint64 {

@@ -24,6 +24,8 @@ type scan struct {
 	fence   fence
 	visit   func(stored.Record) error
 
+	// deleted has the records that this store has deleted lately, in order.
+	deleted []uint64
 	// shrunk has the latest index of each record that has been written again.
 	shrunk map[uint64]*store.Stored
 	// lastShrunk is the last such index that was there at the start. Any after it are late.
@@ -91,6 +93,7 @@ func (s *Store) scan(ctx context.Context, routeID string, tagger Tagger, visit f
 		return nil, err
 	}
 	c := &scan{store: s, routeID: routeID, tagger: tagger, fence: f, visit: visit, shrunk: map[uint64]*store.Stored{}, firstBody: math.MaxUint64}
+	c.deleted = s.latestDeletions()
 	if err := s.each(ctx, s.subject(routeID, shrunk), 0, c.keepLatestShrunk); err != nil {
 		return nil, err
 	}
@@ -99,7 +102,7 @@ func (s *Store) scan(ctx context.Context, routeID string, tagger Tagger, visit f
 		switch {
 		case m.Subject == s.subject(routeID, shrunk) && m.Sequence <= c.lastShrunk:
 			return nil
-		case m.Subject == s.subject(routeID, shrunk) || f.isLate(m) || c.shrunk[m.Sequence] != nil:
+		case m.Subject == s.subject(routeID, shrunk) || c.isStale(m) || c.shrunk[m.Sequence] != nil:
 			return c.discard(m)
 		}
 		return c.visitRecord(ctx, m.Sequence, m)
@@ -134,13 +137,19 @@ func (c *scan) keepLatestShrunk(m *store.Stored) error {
 	switch earlier := c.shrunk[x.Sequence]; {
 	case err != nil:
 		return fmt.Errorf("parked record %d: %w", m.Sequence, err)
-	case c.fence.isLate(m):
+	case c.isStale(m):
 		return c.discard(m)
 	case earlier != nil:
 		err = c.discard(earlier)
 	}
 	c.shrunk[x.Sequence] = m
 	return err
+}
+
+// isStale reports whether a record is late, or is a deleted one that NATS has brought back.
+func (c *scan) isStale(m *store.Stored) bool {
+	_, deleted := slices.BinarySearch(c.deleted, m.Sequence)
+	return deleted || c.fence.isLate(m)
 }
 
 func (c *scan) discard(m *store.Stored) error {

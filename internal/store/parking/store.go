@@ -64,6 +64,8 @@ type Store struct {
 	// connection's count of reconnections at the last repair.
 	deleted    []uint64
 	reconnects uint64
+	// repairFailed says that the deletions are still to be repeated.
+	repairFailed bool
 }
 
 // Look returns the store without creating anything.
