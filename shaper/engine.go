@@ -168,8 +168,7 @@ func (e *engine) stepLocked(send bool) (next schedule.Instant) {
 	return next
 }
 
-// shortestSleep bounds wake-ups, each of which costs some 20 µs of CPU. Above 10,000 calls a second,
-// each wake-up starts a few calls.
+// shortestSleep bounds wake-ups, each of which costs some 20 µs of CPU, where many lines are due at different times.
 const shortestSleep = 100 * time.Microsecond
 
 // armLocked has the next step taken at the given time.

@@ -86,6 +86,20 @@ func (r *Rule) String() string {
 // MaxCost returns the largest cost that can ever be spent at once.
 func (r *Rule) MaxCost() int64 { return r.maxCost }
 
+// groupGap is the time between two groups of calls at a high rate. It is half of what a leaky bucket may catch up by.
+const groupGap = time.Millisecond
+
+// LeastWait returns the shortest time for which a call that has to wait is made to. Waking costs more CPU than a
+// call does, so above a thousand calls a second they leave in groups, if the rule makes up for the delay.
+func (r *Rule) LeastWait(cost int64) time.Duration {
+	perGap := r.perSecond() * groupGap.Seconds()
+	catchesUp := r.is(algorithms.LeakyBucket) || r.is(algorithms.TokenBucket) && float64(r.maxCost-cost) >= 2*perGap
+	if catchesUp && perGap > float64(cost) {
+		return groupGap
+	}
+	return 0
+}
+
 // IsWindow reports whether what is left unspent is lost, as against saved up in a bucket.
 func (r *Rule) IsWindow() bool {
 	return r.is(algorithms.FixedWindow) || r.is(algorithms.SlidingWindow)

@@ -64,6 +64,7 @@ func (c *charger) checkLimits(l *line, now Instant) hold {
 	}
 	b, limit := c.spends[latest].Budget, r.limits[latest]
 	l.awaitedBudget = b
+	until = max(until, now+Instant(b.Rule().LeastWait(c.spends[latest].Cost)))
 	if until <= now+prepayWithin && c.writesAhead() && (r.demands[latest].perLine || r.gate.waiting.len() <= r.lookahead.linesAhead(now)) {
 		l.prepay(now)
 	}
