@@ -8,8 +8,12 @@ import (
 	"github.com/shaper/shaper/internal/schedule"
 )
 
-// fullWindow is enough un-acked messages to keep the fastest sink busy.
-const fullWindow = 4096
+const (
+	// fullWindow is enough un-acked messages to keep the fastest sink busy.
+	fullWindow = 4096
+	// spareWindow is what a slow line has beyond a second of its rate, for messages that wait for a retry.
+	spareWindow = 16
+)
 
 // window is how many messages a source may have out. Each message costs memory, in-progress acks and time at
 // a takeover, so a single slow line gets few, and more only while it is using them up.
@@ -35,7 +39,7 @@ func (w *window) setBounds(policy schedule.Policy, keyed bool) {
 			if c.Kind == algorithms.FixedWindow || c.Kind == algorithms.SlidingWindow {
 				burst = c.Rate.Count
 			}
-			least = min(least, (c.Rate.PerSecond()+float64(burst)+128)*float64(batch))
+			least = min(least, (c.Rate.PerSecond()+float64(burst)+spareWindow)*float64(batch))
 		}
 	}
 	w.least = int(least)

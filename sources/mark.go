@@ -15,8 +15,8 @@ import (
 const (
 	markVersion = 1
 	// maxSpans bounds the size of a mark. A mark with more spans is cut short, and so claims less.
-	// The bound fits a full default window in which every other message is finished, as under overflow.
-	maxSpans = 2 * defaultWindow
+	// The bound fits a worker's usual window of 4,096 in which every other message is finished, as under overflow.
+	maxSpans = 8192
 )
 
 var errDamagedMark = errors.New("malformed mark")

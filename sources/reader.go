@@ -17,7 +17,9 @@ import (
 )
 
 const (
-	defaultWindow = 4096
+	// firstWindow holds until SetWindow. It is small, so that the routes of a takeover do not fill the link
+	// with messages that their limits will not let out for minutes.
+	firstWindow = 16
 	// Acks go out when at most maxAckGroup are queued, or ackDelay after the first.
 	maxAckGroup = 1024
 	ackDelay    = 10 * time.Millisecond
@@ -88,7 +90,7 @@ type delivery struct {
 func openStream(ctx context.Context, b *binding, past mark) (*streamReader, error) {
 	r := &streamReader{
 		queue:   queue{epoch: time.Unix(0, 0), ready: newSignal()},
-		binding: b, conn: b.env.Conn, wake: newSignal(), window: defaultWindow,
+		binding: b, conn: b.env.Conn, wake: newSignal(), window: firstWindow,
 		memory: joinPool(b.env.Conn),
 	}
 	r.reportMemoryLocked() // No other goroutine has r yet.

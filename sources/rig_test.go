@@ -106,6 +106,7 @@ func (r *rig) open(s shaper.Source, mark []byte) *tap {
 	p := &tap{Reader: must(s.Open(r.t.Context(), r.env, mark)), t: r.t}
 	r.t.Cleanup(func() { _ = p.Close(r.t.Context()) })
 	p.unread = must(p.Read(r.t.Context(), nil))
+	p.SetWindow(usualWindow)
 	return p
 }
 
@@ -221,3 +222,6 @@ func (r *rig) proxy() *testkit.Proxy {
 	r.t.Cleanup(nc.Close)
 	return p
 }
+
+// usualWindow is what a worker sets for a route with keys.
+const usualWindow = 4096

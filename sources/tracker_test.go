@@ -130,7 +130,7 @@ func FuzzReceipt(f *testing.F) {
 func TestMarkCoversAWindowFullOfGaps(t *testing.T) {
 	t.Parallel()
 	var l ackTracker
-	for seq := uint64(1); l.held < defaultWindow; seq += 2 {
+	for seq := uint64(1); l.held < usualWindow; seq += 2 {
 		l.admit(seq, 1, 1)
 		l.admit(seq+1, 1, 1)
 		l.finish(seq + 1)
