@@ -86,7 +86,7 @@ func TestHigherRouteGoesFirstAtASharedLimit(t *testing.T) {
 	r.publish("jobs.low.a", 20)
 	r.api.await(1)
 	r.publish("jobs.high.a", 20)
-	w.awaitMetric(40, "shaper_received_messages_total")
+	w.until("the higher route to have messages", func() bool { return w.route("high").Totals.Received > 10 })
 	r.reload(w, file("20/s"))
 	// The lower route rightly has the turns in which the higher one is still connecting.
 	if high, low := r.api.awaitTo("/high", 20), r.api.awaitTo("/low", 20); low[10].At.Before(high[19].At) {

@@ -18,7 +18,13 @@ import (
 
 // The limits are the whole process's, so these tests cannot run in parallel.
 func TestTheServerRecoversFromFailedWrites(t *testing.T) {
-	for name, resource := range map[string]int{"no room": syscall.RLIMIT_FSIZE, "no descriptors": syscall.RLIMIT_NOFILE} {
+	for name, limit := range map[string]struct {
+		resource int
+		most     uint64
+	}{
+		"no room":        {syscall.RLIMIT_FSIZE, 400 << 10}, // less than a message, but enough for the log that go test keeps
+		"no descriptors": {syscall.RLIMIT_NOFILE, 3},
+	} {
 		t.Run(name, func(t *testing.T) {
 			s, err := Start(config.Embedded{Listen: "127.0.0.1:0", DataDir: t.TempDir()}, "", zap.NewNop())
 			must(t, err)
@@ -51,9 +57,9 @@ func TestTheServerRecoversFromFailedWrites(t *testing.T) {
 			publish()
 
 			var usual syscall.Rlimit
-			must(t, syscall.Getrlimit(resource, &usual))
-			must(t, syscall.Setrlimit(resource, &syscall.Rlimit{Cur: 3, Max: usual.Max}))
-			restore := func() { must(t, syscall.Setrlimit(resource, &usual)) }
+			must(t, syscall.Getrlimit(limit.resource, &usual))
+			must(t, syscall.Setrlimit(limit.resource, &syscall.Rlimit{Cur: limit.most, Max: usual.Max}))
+			restore := func() { must(t, syscall.Setrlimit(limit.resource, &usual)) }
 			defer restore()
 			natstest.Until(t, "a write to fail", func() bool { return !publish() })
 			natstest.Until(t, "the problem to show", func() bool { return s.Problem() != nil })

@@ -1,8 +1,11 @@
 package jsonpath
 
 import (
+	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 )
@@ -41,4 +44,24 @@ func TestPatternsAreNoticed(t *testing.T) {
 			t.Errorf("%q was read as %+v", text, path)
 		}
 	}
+}
+
+func FuzzAPathReachesTheFieldThatItNames(f *testing.F) {
+	for _, text := range []string{`order.items.0.id`, `$.a[0]["b.c"]`, `tags.a\.b`, `a.#.@this|b*`} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		path, err := Parse(text)
+		if err != nil || !utf8.ValidString(text) {
+			return
+		}
+		document := "7"
+		for _, name := range slices.Backward(path.Names) {
+			quoted, _ := json.Marshal(name)
+			document = `{"decoy":0,` + string(quoted) + ":" + document + "}"
+		}
+		if got := gjson.Get(document, strings.Join(path.Escaped(), ".")).Raw; got != "7" && !slices.Contains(path.Names, "decoy") {
+			t.Errorf("in %s it finds %q", document, got)
+		}
+	})
 }

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// The command line is parsed later, so it wins over these.
+//nolint:gochecknoinits // The command line is parsed after init, and so wins over these.
 func init() {
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "200", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {

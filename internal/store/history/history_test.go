@@ -358,3 +358,27 @@ func BenchmarkSearchFull(b *testing.B) {
 	natstest.Must(b, err)
 	b.ReportMetric(float64(stream.CachedInfo().State.Bytes)/(1<<20), "MiB-stored")
 }
+
+func FuzzADamagedRecordIsRefusedOrRead(f *testing.F) {
+	text, err := os.ReadFile("testdata/format1.hex")
+	natstest.Must(f, err)
+	for field := range strings.FieldsSeq(string(text)) {
+		if data, err := hex.DecodeString(field); err == nil {
+			f.Add(data)
+		}
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		events := 0
+		_ = readRecord(data, func(e *event) {
+			m := e.message()
+			e.applyTo(&m)
+			events++
+		})
+		if events > len(data) {
+			t.Errorf("%d bytes gave %d events", len(data), events)
+		}
+		if x, err := decodeIndex(data); err == nil {
+			x.mayHave(term(len(data))) // It must not panic.
+		}
+	})
+}
