@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
 
 // row is one line of the benchmark: traffic, a file for the worker, and what to measure.
@@ -20,6 +21,7 @@ type row struct {
 	size        int // of a body; 256 if zero
 	keys        int // messages take them in turn
 	keyBy       keySource
+	withIDs     bool // each message has a Nats-Msg-Id
 
 	core   bool // the source is a core subscription, not a stream
 	sink   sinkKind
@@ -43,6 +45,7 @@ type row struct {
 	embedded       bool // the worker runs its own server
 
 	reference    bool // the reference worker, which is written by hand, runs in shaper's place
+	bare         bool // the reference worker makes up its messages, and so does nothing but send
 	hasReference bool // the reference worker can do the same job, so the two are compared
 	// against names the row that this one is compared with, if that is not the plain path to its sink.
 	against string
@@ -138,6 +141,9 @@ func (r row) referenceFlags(server, admin, target, ca string) []string {
 	if r.sink != r.sink.sinkType() {
 		flags = append(flags, "-ca", ca)
 	}
+	if r.bare {
+		flags = append(flags, fmt.Sprint("-bare=", r.messages))
+	}
 	if r.keyBy == byHeader {
 		flags = append(flags, "-key", "Tenant")
 	}
@@ -148,6 +154,12 @@ func (r row) referenceFlags(server, admin, target, ca string) []string {
 const idPrefix = `{"id":`
 
 var padding = strings.Repeat("x", 1<<20)
+
+// publisherID looks random, as a UUID does, so that history cannot store it in less room.
+func publisherID(id int) string {
+	const odd, otherOdd = 0x9e3779b97f4a7c15, 0xc2b2ae3d27d4eb4f
+	return fmt.Sprintf("%016x%016x", uint64(id)*odd, uint64(id)*otherOdd)
+}
 
 // compose makes m the message with this id and key. It reuses m's memory, since for a core source
 // it runs while the worker is measured.
@@ -161,6 +173,9 @@ func (r row) compose(m *nats.Msg, id, key int) {
 		m.Header = nats.Header{"Tenant": {"tenant-" + strconv.Itoa(key)}}
 	case byJSON:
 		m.Data = fmt.Appendf(m.Data, `,"tenant":"tenant-%d"`, key)
+	}
+	if r.withIDs {
+		m.Header = nats.Header{jetstream.MsgIDHeader: {publisherID(id)}}
 	}
 	m.Subject = "in.r" + strconv.Itoa(id%r.routes) + ".tenant-" + strconv.Itoa(inSubject)
 	m.Data = append(m.Data, `,"pad":"`...)

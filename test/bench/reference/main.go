@@ -31,6 +31,7 @@ var (
 	server    = flag.String("server", "", "the NATS server")
 	admin     = flag.String("admin", "", "where to answer once it is ready")
 	core      = flag.Bool("core", false, "subscribe to in.>, in place of consuming the stream IN")
+	bare      = flag.Int("bare", 0, "make up this many messages, in place of reading any from NATS")
 	routes    = flag.Int("routes", 1, "how many consumers share the stream")
 	key       = flag.String("key", "", "a header whose values each get a limiter")
 	ca        = flag.String("ca", "", "a file with the API's certificate")
@@ -93,6 +94,14 @@ func run() error {
 }
 
 func receive(ctx context.Context, js jetstream.JetStream, queue chan<- work) error {
+	if *bare > 0 {
+		go func() {
+			for id := range *bare {
+				queue <- work{body: fmt.Appendf(nil, `{"id":%d,"pad":"%235s"}`, id, "")}
+			}
+		}()
+		return nil
+	}
 	if *core {
 		if _, err := js.Conn().Subscribe("in.>", func(m *nats.Msg) { queue <- work{body: m.Data} }); err != nil {
 			return err
