@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -214,7 +215,8 @@ func (w *Worker) env(b *backend, p *plan, plans []*plan) Env {
 	return env
 }
 
-// prepare finds what would keep plans from running. It skips the plans that are already in force.
+// prepare finds what would keep plans from running. It skips the plans and the sources that are already in force, so a
+// lowered rate does not wait for NATS to answer.
 func (w *Worker) prepare(ctx context.Context, b *backend, plans, inForce []*plan) error {
 	errs := make([]error, len(plans))
 	turns := make(chan struct{}, 16)
@@ -226,7 +228,14 @@ func (w *Worker) prepare(ctx context.Context, b *backend, plans, inForce []*plan
 		turns <- struct{}{}
 		group.Go(func() {
 			defer func() { <-turns }()
-			if err := prepareRoute(ctx, p, w.env(b, p, plans)); err != nil {
+			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			defer cancel()
+			env := w.env(b, p, plans)
+			err := checkSink(ctx, p, env)
+			if err == nil && !slices.ContainsFunc(inForce, func(q *plan) bool { return q.ID == p.ID && reflect.DeepEqual(q.Source, p.Source) }) {
+				err = p.Source.Prepare(ctx, env)
+			}
+			if err != nil {
 				errs[i] = fmt.Errorf("route %q: %w", p.Name, err)
 			}
 		})
@@ -235,9 +244,7 @@ func (w *Worker) prepare(ctx context.Context, b *backend, plans, inForce []*plan
 	return errors.Join(errs...)
 }
 
-func prepareRoute(ctx context.Context, p *plan, env Env) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
+func checkSink(ctx context.Context, p *plan, env Env) error {
 	sender, err := p.Sink.Open(ctx, env, func(...*Call) {})
 	if err != nil {
 		return &SetupError{err}
@@ -252,7 +259,7 @@ func prepareRoute(ctx context.Context, p *plan, env Env) error {
 	if batches && slices.ContainsFunc(p.Limits, func(l Limit) bool { return l.overflow() != Wait }) {
 		return &SetupError{errors.New("its sink takes batches, so its limits can only wait")}
 	}
-	return p.Source.Prepare(ctx, env)
+	return nil
 }
 
 // warnOfRemoved tells of backlogs that no route in the file will drain.
@@ -267,7 +274,7 @@ func (w *Worker) warnOfRemoved(ctx context.Context, b *backend, plans []*plan) {
 		backlogs[c.RouteID] += c.Backlog
 	}
 	for id, backlog := range backlogs {
-		if !slices.ContainsFunc(plans, func(p *plan) bool { return p.ID == id }) {
+		if !hasRoute(plans, id) {
 			w.log.Warn("a route that is not in the file still has its backlog kept; restore it with this id, or run: shaper route delete "+id,
 				zap.String("id", id), zap.Uint64("in_source", backlog), zap.Bool("parked", parked[id] > 0))
 		}
@@ -307,4 +314,8 @@ func (w *Worker) poll(ctx context.Context, b *backend) {
 		}
 		cancel()
 	}
+}
+
+func hasRoute(plans []*plan, id string) bool {
+	return slices.ContainsFunc(plans, func(p *plan) bool { return p.ID == id })
 }

@@ -241,7 +241,9 @@ func (w *Worker) Reload(ctx context.Context, cfg Config) error {
 			}
 		}
 		b.history.SetLimits(history.Limits(cfg.History))
-		w.warnOfRemoved(ctx, b, plans)
+		if slices.ContainsFunc(w.plans, func(q *plan) bool { return !hasRoute(plans, q.ID) }) {
+			w.warnOfRemoved(ctx, b, plans)
+		}
 	}
 	listening, err := w.openListeners(b, plans)
 	if err != nil {

@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/shaper/shaper/internal/natstest"
 )
 
 const (
@@ -98,13 +100,26 @@ func TestReloadIsTriedAgainWhenNATSReturns(t *testing.T) {
 	w := r.start(jobsRoute("100/s"))
 	r.nats.Stop()
 	w.awaitReady(false)
-	w.write("shaper.toml", r.file(strings.Replace(jobsRoute("100/s"), `name = "jobs"`, "name = 'other'\nid = 'jobs'", 1)))
+	w.write("shaper.toml", r.file(strings.NewReplacer(`name = "jobs"`, "name = 'other'\nid = 'jobs'", "jobs.>", "jobs.a").Replace(jobsRoute("100/s"))))
 	w.awaitLog("the reload is put off", 1)
 	w.awaitMetric(1, "shaper_config_valid")
 	r.nats.Resume()
 	w.awaitLog(logReloaded, 1)
 	_, status := w.get("/api/status")
 	wantContains(t, status, `"other"`)
+}
+
+func TestANewRateDoesNotWaitForNATS(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	w := r.start(routeOn("r", limits("leaky_bucket 100/s")))
+	r.nats.Stop()
+	r.reload(w, routeOn("r", limits("leaky_bucket 1/h")))
+	r.nats.Resume()
+	w.awaitReady(true)
+	natstest.Until(t, "the reconnection", r.nc.IsConnected)
+	r.publish("jobs.r.a", 5)
+	r.api.settleAt("/r/", 1)
 }
 
 func TestReloadChangesTheLevelAndNamesWhatNeedsARestart(t *testing.T) {
