@@ -309,7 +309,9 @@ func (w *Worker) CutOff() bool {
 		}
 		problem = w.backend.leases.Problem()
 	}
-	return store.IsTransient(problem) || errors.Is(problem, context.DeadlineExceeded) || errors.Is(problem, jetstream.ErrNoStreamResponse)
+	// A leader that has lost its cluster cannot finish one renewal, and refuses each later one as a conflict.
+	return store.IsTransient(problem) || store.IsConflict(problem) ||
+		errors.Is(problem, context.DeadlineExceeded) || errors.Is(problem, jetstream.ErrNoStreamResponse)
 }
 
 func (w *Worker) readyLocked() error {
