@@ -12,7 +12,7 @@ import (
 // soon after each such copy, so a journal that has lost writes shows that NATS may have lost copies too.
 
 func (r *runner) setMarkLocked() {
-	if !r.markVoid {
+	if !r.markInDoubt {
 		r.writers[0].state.SetMark(r.reader.Mark())
 	}
 }
@@ -26,14 +26,14 @@ func (r *runner) saveMarkLocked() {
 	}
 }
 
-// voidMarkLocked is for a journal that has lost writes. The route starts again with no mark, and so trusts only
-// the acks that NATS still has.
-func (r *runner) voidMarkLocked() {
+// doubtMarkLocked is for a journal that has lost writes. The route starts again with its mark in doubt, and so
+// trusts only the acks that NATS still has.
+func (r *runner) doubtMarkLocked() {
 	if r.volatile || r.callers != nil {
 		return
 	}
-	r.markVoid = true
-	r.writers[0].state.SetMark(nil)
+	r.markInDoubt = true
+	r.writers[0].state.DoubtMark()
 	r.fail(journal.ErrReset)
 }
 
@@ -41,10 +41,10 @@ func (r *runner) voidMarkLocked() {
 func (r *runner) confirmStored(ctx context.Context) (err error) {
 	since := r.engine.clock.now()
 	if !r.engine.await(ctx, func(now schedule.Instant) bool {
-		if r.markVoid {
+		if r.markInDoubt {
 			err = journal.ErrReset
 		}
-		return r.markVoid || r.attached && r.writers[0].checkedSinceLocked(since, now)
+		return r.markInDoubt || r.attached && r.writers[0].checkedSinceLocked(since, now)
 	}) {
 		return ctx.Err()
 	}

@@ -18,7 +18,9 @@ func (p *parker) restore(source Source) (held []Message, err error) {
 	r := p.runner
 	ctx, state := r.running, r.writers[0].state
 	if r.reader == nil {
-		reader, err := source.Open(ctx, r.env, state.Mark())
+		env := r.env
+		env.MarkInDoubt = state.MarkInDoubt()
+		reader, err := source.Open(ctx, env, state.Mark())
 		if err != nil {
 			return nil, err
 		}

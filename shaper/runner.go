@@ -86,7 +86,7 @@ type runner struct {
 	settler settler
 	monitor monitor
 
-	attached, stopping, sourceEnded, markVoid bool
+	attached, stopping, sourceEnded, markInDoubt bool
 	// dirty is set while the runner is in the engine's dirty list, and active until its next maintenance.
 	dirty, active bool
 	everySecondAt schedule.Instant
@@ -136,7 +136,7 @@ func (r *runner) attach(s settings, unsettled []*Message) error {
 			return
 		}
 		r.engine.addLocked(r)
-		r.writers[0].beforeWrite, r.writers[0].afterReset = r.saveMarkLocked, r.voidMarkLocked
+		r.writers[0].beforeWrite, r.writers[0].afterReset = r.saveMarkLocked, r.doubtMarkLocked
 		r.admitLocked(items, now)
 		r.engine.sched.Attach(r.route, now)
 		r.attached, r.window.measuredAt = true, now

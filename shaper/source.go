@@ -23,6 +23,9 @@ type Env struct {
 	// fault, a Reader calls it before it acks anything, since an acked message may exist only as a parked copy.
 	// It is nil outside a running route.
 	Confirm func(context.Context) error
+	// MarkInDoubt says that NATS has lost writes since the mark that Open is given. A message that has no ack must
+	// then be read again, even if the mark calls it finished.
+	MarkInDoubt bool
 }
 
 // Source describes where a route's messages come from. Package sources has the NATS ones. A reload

@@ -161,8 +161,8 @@ func TestForgottenAcksAreRepeatedOnlyOnceTheStoresAreConfirmed(t *testing.T) {
 	refusals.Store(1000)
 	restore()
 	natstest.Until(t, "the Reader to ask twice", func() bool { return refusals.Load() <= 998 })
-	p.close()
-	r.open(jobs, nil).expect(run(1, 10)...)
+	r.env.MarkInDoubt = true
+	r.open(jobs, p.close()).expect(run(1, 10)...)
 }
 
 func TestSequencesGoBack(t *testing.T) {
@@ -183,6 +183,7 @@ func TestSequencesGoBack(t *testing.T) {
 			r.publish("jobs.a", 2)
 			equal(t, "replaced", errors.Is(p.end(), errStreamReplaced), true)
 			equal(t, "extra messages", len(p.unread), 0)
+			r.env.MarkInDoubt = true
 			p = r.open(jobs, p.close())
 			if folder == "" {
 				p.expect(1, 2, 3) // They may have been parked, in records that went with their acks.
@@ -221,6 +222,7 @@ func TestReusedSequencesAreAllRead(t *testing.T) {
 			wire.Mend()
 			equal(t, "replaced", errors.Is(p.end(), errStreamReplaced), true)
 			equal(t, "extra messages", len(p.unread), 0)
+			r.env.MarkInDoubt = true
 			p = r.open(jobs, p.close())
 			if folder == "" {
 				p.expect(1, 2, 3)

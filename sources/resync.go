@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/subject"
 	"github.com/shaper/shaper/internal/timer"
@@ -34,9 +35,8 @@ func (r *streamReader) start(ctx context.Context, past mark) error {
 		return err
 	}
 	stream := handle.CachedInfo()
-	if wentBack(ctx, handle, info, past) {
-		// The mark calls a message finished once it is parked or dead-lettered, and the server may have
-		// lost those writes too. Only the acks that it still has can be trusted.
+	// A new consumer has no acks to go by, so there even a mark in doubt is better than sending everything again.
+	if r.env.MarkInDoubt && info.Created.UnixNano() == past.consumerCreated {
 		r.log.Warn("NATS has lost its latest writes, so messages whose acks it has forgotten are sent again")
 		past = mark{}
 	}
@@ -152,6 +152,9 @@ func (r *streamReader) attach(ctx context.Context, from mark) (jetstream.Stream,
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := checkCurrent(stream.CachedInfo(), from.high); err != nil {
+		return nil, nil, err
+	}
 	info, err := r.findConsumer(ctx, stream, from)
 	if err != nil {
 		return nil, nil, err
@@ -163,6 +166,9 @@ func (r *streamReader) attach(ctx context.Context, from mark) (jetstream.Stream,
 	}
 	if err != nil {
 		return nil, nil, fmt.Errorf("stream %s: %w", info.Stream, err)
+	}
+	if err := checkCurrent(state, max(from.high, info.Delivered.Stream)); err != nil {
+		return nil, nil, err
 	}
 
 	// If the stream has gone back and its consumer has not, the consumer would skip new messages.
@@ -199,6 +205,15 @@ func (r *streamReader) attach(ctx context.Context, from mark) (jetstream.Stream,
 	r.mu.Unlock()
 	r.timers.audited, r.timers.sent, r.timers.rival = time.Now(), 0, info.NumWaiting > 0
 	return stream, info, r.cover(ctx, stream, info)
+}
+
+// checkCurrent refuses a state that ends before a sequence which has been read, unless the stream's leader vouches
+// for it. A replica that is only behind would otherwise pass for a stream that has gone back.
+func checkCurrent(stream *jetstream.StreamInfo, read uint64) error {
+	if stream.State.LastSeq < read && !store.HasQuorum(stream) {
+		return fmt.Errorf("stream %s has no leader just now", stream.Config.Name)
+	}
+	return nil
 }
 
 // reclaim takes back every message that the consumer has out without an ack, and admits them in

@@ -110,4 +110,13 @@ func (s *State) Tidy(now budget.Instant) (more bool) {
 func (s *State) Mark() []byte { return []byte(s.Values.Get(markKey)) }
 
 // SetMark stores the source's progress.
-func (s *State) SetMark(mark []byte) { s.Values.Set(markKey, string(mark)) }
+func (s *State) SetMark(mark []byte) {
+	s.Values.Set(markKey, string(mark))
+	s.Values.Set(doubtKey, "")
+}
+
+// DoubtMark notes that NATS has lost writes since the mark was set. The next SetMark ends the doubt.
+func (s *State) DoubtMark() { s.Values.Set(doubtKey, "1") }
+
+// MarkInDoubt reports whether DoubtMark came after the last SetMark.
+func (s *State) MarkInDoubt() bool { return s.Values.Get(doubtKey) != "" }

@@ -9,7 +9,8 @@ import (
 
 // The first byte of a value's key says what the value is. The budgets have "b", "c", "h", "k" and "w".
 const (
-	markKey = "s" // the source's progress
+	markKey  = "s" // the source's progress
+	doubtKey = "d" // set while that progress may count on writes that NATS has lost
 	// RoutePauseKey has the end of a pause of the whole route.
 	RoutePauseKey = "P"
 	// PausePrefix, with a line's key, has the end of that line's pause.

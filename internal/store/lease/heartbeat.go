@@ -182,27 +182,11 @@ func (h *heartbeat) verifyLeases(ctx context.Context) error {
 	return cmp.Or(errs...)
 }
 
-// leaderHasQuorum reports whether the bucket's leader has lately heard from a majority of its replicas.
-// A leader that is cut off from them answers reads for a while, although another may have been elected.
 func (h *heartbeat) leaderHasQuorum(ctx context.Context) bool {
-	// Followers answer their leader every second, and wait at least four before they elect another.
-	const lately = 2500 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, h.m.timing.request)
 	defer cancel()
 	stream, err := h.m.space.JS.Stream(ctx, "KV_"+bucketName(h.m.space))
-	if err != nil {
-		return false
-	}
-	info, heard := stream.CachedInfo(), 1
-	if info.Cluster != nil {
-		for _, peer := range info.Cluster.Replicas {
-			// Active is zero for a peer that has never been heard from.
-			if !peer.Offline && peer.Active > 0 && peer.Active < lately {
-				heard++
-			}
-		}
-	}
-	return heard > info.Config.Replicas/2
+	return err == nil && store.HasQuorum(stream.CachedInfo())
 }
 
 func (h *heartbeat) write(ctx context.Context) error {
