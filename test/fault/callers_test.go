@@ -7,8 +7,11 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
+
+	"github.com/shaper/shaper/internal/natstest"
 )
 
 // callersRoute is the one route whose source is http. Its requests are numbered as messages are, but
@@ -39,22 +42,29 @@ func callEachWorker(perTick int) traffic {
 	}
 }
 
-// calledOnce requires that no request leads to two calls, whatever fails. It also requires that a worker
-// which does not hold the route makes calls: at some time, one worker's calls must lie close around another's.
+// calledOnce requires that no request leads to two calls, whatever fails.
 func calledOnce(c *checker, _ []message) {
-	lastBy, previous, interleaved := map[string]time.Duration{}, "", false
 	for _, call := range c.Calls {
-		if c.Offered[call.ID].Route != callersRoute {
-			continue
-		}
-		if first := c.firstCall[call.ID]; first != call {
+		if first := c.firstCall[call.ID]; first != call && c.Offered[call.ID].Route == callersRoute {
 			c.violate("repeat", "the caller's %+v repeats %+v", call, first)
 		}
-		last, called := lastBy[call.Worker]
-		interleaved = interleaved || called && previous != call.Worker && call.At-last < time.Second
-		lastBy[call.Worker], previous = call.At, call.Worker
 	}
-	if !interleaved {
-		c.violate("idle", "only the holder of the route made calls for callers")
-	}
+}
+
+// awaitRelayedCallers waits until a worker that does not hold the route makes calls for callers, so that the faults
+// meet that path too. One worker's calls then lie close around another's.
+func (r *run) awaitRelayedCallers() {
+	natstest.Until(r.t, "two workers to make calls for callers", func() bool {
+		lastBy, previous := map[string]time.Duration{}, ""
+		for _, call := range r.receiver.allCalls() {
+			if !strings.HasPrefix(call.IdempotencyKey, "caller-") {
+				continue
+			}
+			if last, called := lastBy[call.Worker]; called && previous != call.Worker && call.At-last < time.Second {
+				return true
+			}
+			lastBy[call.Worker], previous = call.At, call.Worker
+		}
+		return false
+	})
 }

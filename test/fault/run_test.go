@@ -45,6 +45,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	if r.awaitFlow(); r.stalls != nil {
 		t.Fatal(r.stalls)
 	}
+	r.awaitRelayedCallers()
 	r.causeFaults(*faultCount, rand.New(rand.NewPCG(*seed, 0)))
 	stopPublishing()
 	publishing.Wait()
