@@ -259,6 +259,12 @@ func (w *Worker) Reload(ctx context.Context, cfg Config) error {
 	w.config.ShutdownTimeout, w.plans = cfg.ShutdownTimeout, plans
 	w.listenLocked(listening)
 	b.leases.Want(units(plans))
+	// The routes that run here have their new settings by the time that Reload returns.
+	for _, p := range plans {
+		if m := w.routes[p.ID]; m != nil && m.runner != nil {
+			w.steerLocked(m.runner, p)
+		}
+	}
 	signal(w.changed)
 	return nil
 }

@@ -170,7 +170,15 @@ func TestCallersThatAreRefusedMakeNoCall(t *testing.T) {
 	} {
 		wantAnswer(t, fmt.Sprint(c.method, c.path, c.headers), p.askWith(t.Context(), c.method, c.path, "", c.headers...), c.want)
 	}
-	wantAnswer(t, "a body that never fits", p.ask("/", strings.Repeat("x", 1<<20+1), "Expect", "100-continue"), "413 too_large")
+	// The body is only announced. Writing it would race with the refusal, which closes the connection.
+	large, err := net.Dial("tcp", p.address)
+	must(t, err)
+	defer large.Close()
+	fmt.Fprintf(large, "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n", 1<<20+1)
+	refusal, err := http.ReadResponse(bufio.NewReader(large), nil)
+	must(t, err)
+	defer refusal.Body.Close()
+	wantAnswer(t, "a body that never fits", answer{status: refusal.StatusCode, header: refusal.Header}, "413 too_large")
 
 	// A body that is announced and not sent takes no room, and one that waits does.
 	slow, err := net.Dial("tcp", p.address)
