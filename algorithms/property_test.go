@@ -3,7 +3,9 @@ package algorithms
 import (
 	"bytes"
 	"cmp"
+	"flag"
 	"math"
+	"os"
 	"testing"
 	"time"
 
@@ -11,6 +13,14 @@ import (
 
 	"github.com/shaper/shaper/internal/proptest"
 )
+
+// TestMain has each property checked 400 times, unless the command line gives another number.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.checks", "400"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
 
 func property(t *testing.T, check func(*rapid.T)) {
 	t.Helper()
