@@ -31,6 +31,8 @@ import (
 	"github.com/shaper/shaper/stats"
 )
 
+var errNotConnected = errors.New("the worker is not connected to NATS")
+
 // Worker runs routes. Workers that share a NATS account and namespace share the routes out: each
 // runs on one of them at a time, and moves when that one stops or dies.
 type Worker struct {
@@ -39,6 +41,8 @@ type Worker struct {
 	log           *zap.Logger // never blocks, so it may be used under a lock
 	watchdog      watchdog
 	configRefused atomic.Bool
+	// confirmedReconnects is the connection's count of reconnections at the last confirmSubscriptions.
+	confirmedReconnects atomic.Uint64
 	// inquiries counts the questions that are being answered.
 	inquiries atomic.Int32
 	// stuck ends when the watchdog gives the worker up.
@@ -294,12 +298,29 @@ func units(plans []*plan) []lease.Unit {
 // Ready returns nil while the worker is connected, and each route is consumed by it or leased to
 // another. Otherwise it says why not.
 func (w *Worker) Ready() error {
-	if err := w.Healthy(); err != nil {
+	if err := cmp.Or(w.Healthy(), w.confirmSubscriptions()); err != nil {
 		return err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.readyLocked()
+}
+
+// confirmSubscriptions makes one round trip after each reconnection. The client counts as connected
+// once it has sent its subscriptions, but core messages reach it only when the server has read them.
+func (w *Worker) confirmSubscriptions() error {
+	if !w.nc.IsConnected() {
+		return errNotConnected
+	}
+	reconnects := w.nc.Stats().Reconnects
+	if w.confirmedReconnects.Load() == reconnects {
+		return nil
+	}
+	if err := w.nc.FlushTimeout(time.Second); err != nil {
+		return fmt.Errorf("NATS has not confirmed the worker's subscriptions: %w", err)
+	}
+	w.confirmedReconnects.Store(reconnects)
+	return nil
 }
 
 // CutOff reports whether the worker cannot start, or renew its leases, because JetStream does not
@@ -323,7 +344,7 @@ func (w *Worker) CutOff() bool {
 func (w *Worker) readyLocked() error {
 	switch {
 	case !w.nc.IsConnected():
-		return errors.New("the worker is not connected to NATS")
+		return errNotConnected
 	case w.backend == nil:
 		return w.problem
 	case w.stopping:

@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/shaper/shaper/internal/natstest"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // coreRoute is routeOn with a core source on live.NAME.>.
@@ -173,6 +174,22 @@ func TestCoreRoutesRunWithoutJetStream(t *testing.T) {
 	w.awaitOutcomes(4, 3, 0)
 	wantContains(t, w.run("status"), "3/day")
 	w.stop()
+}
+
+func TestReadyAfterAReconnectionMeansSubscribed(t *testing.T) {
+	t.Parallel()
+	// Without JetStream, no renewal of a lease shows that the server has read the subscriptions.
+	r := &rig{t: t, nats: natstest.Start(t, func(o *server.Options) { o.JetStream = false }), api: newAPI(t)}
+	r.nc, _ = r.nats.Connect()
+	link := testkit.StartProxy(t, strings.TrimPrefix(r.nats.ClientURL(), "nats://"))
+	w := newWorker(t, strings.Replace(r.file(coreRoute("r")), r.nats.ClientURL(), "nats://"+link.Addr(), 1)).start()
+	link.Refuse()
+	w.awaitReady(false)
+	link.SetLatency(400 * time.Millisecond)
+	link.Mend()
+	w.awaitReady(true)
+	r.emit("live.r.a", 1)
+	w.awaitOutcomes(1, 0, 0)
 }
 
 func TestCoreMessagesAreSentOnceAsWorkersComeAndGo(t *testing.T) {
