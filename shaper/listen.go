@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/shaper/shaper/internal/descriptors"
+	"github.com/shaper/shaper/internal/nonblock"
 	"github.com/shaper/shaper/internal/relay"
 )
 
@@ -241,8 +242,9 @@ func (l *listener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		<-l.sockets
+		return nil, err
 	}
-	return conn, err
+	return nonblock.Wrap(conn), nil
 }
 
 func (l *listener) ServeHTTP(w http.ResponseWriter, r *http.Request) {

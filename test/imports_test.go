@@ -18,7 +18,7 @@ const module = "github.com/shaper/shaper/"
 // from a layer above its own.
 var layers = [][]string{
 	{"algorithms", "message", "stats", "internal/stored", "internal/table"},
-	{"internal/descriptors", "internal/jsonpath", "internal/spelling", "internal/subject", "internal/term", "internal/timer"},
+	{"internal/descriptors", "internal/jsonpath", "internal/nonblock", "internal/spelling", "internal/subject", "internal/term", "internal/timer"},
 	{"internal/template", "internal/natsmsg", "internal/logqueue", "internal/rules", "internal/timing"},
 	{"internal/chart", "internal/jsonstream", "internal/trend"},
 	{"internal/budget", "internal/receiver"},

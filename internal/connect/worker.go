@@ -77,6 +77,7 @@ func workerOptions(t target, namespace string, events Events) []nats.Option {
 	faults := &faultLog{log: events.Log}
 	return []nats.Option{
 		nats.Name("shaper"),
+		nats.SetCustomDialer(dialer{}), nats.SkipHostLookup(),
 		nats.MaxReconnects(-1),
 		nats.IgnoreAuthErrorAbort(), // credentials are often renewed a moment after they lapse
 		nats.ReconnectWait(retryEvery),

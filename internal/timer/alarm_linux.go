@@ -3,8 +3,11 @@ package timer
 import (
 	"os"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/shaper/shaper/internal/nonblock"
 )
 
 // alarm is a timerfd. Read through os.File, it wakes Go's network poller on time, and holds no
@@ -22,11 +25,12 @@ func newAlarm(fire func()) *alarm {
 		return nil
 	}
 	a := &alarm{fd, os.NewFile(uintptr(fd), "timerfd"), make(chan struct{})}
+	raw, _ := a.file.SyscallConn() // It fails only for a nil file.
 	go func() {
 		defer close(a.done)
 		var expirations [8]byte
 		for {
-			if _, err := a.file.Read(expirations[:]); err != nil {
+			if _, err := nonblock.Read(raw, expirations[:]); err != nil {
 				return
 			}
 			fire()
@@ -37,7 +41,12 @@ func newAlarm(fire func()) *alarm {
 
 // set makes the alarm fire once, d from now. Zero disarms it.
 func (a *alarm) set(d time.Duration) error {
-	return unix.TimerfdSettime(a.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}, nil)
+	// The call cannot block, so it is kept from Go's scheduler. Package nonblock says why.
+	spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}
+	if _, _, errno := unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(a.fd), 0, uintptr(unsafe.Pointer(&spec)), 0, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 func (a *alarm) close() {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shaper/shaper/internal/nonblock"
 	"github.com/shaper/shaper/internal/timer"
 )
 
@@ -85,7 +86,7 @@ func dialSocketWith(ctx context.Context, dialer *net.Dialer, network, address st
 	if err != nil || !wanted {
 		return tcp, err
 	}
-	s.Conn = tcp
+	s.Conn = nonblock.Wrap(tcp)
 	return s, nil
 }
 
@@ -94,7 +95,14 @@ func dial(ctx context.Context, transport *http.Transport, h host) (*conn, error)
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	s, start := newSocket(), time.Now()
-	client, err := transport.NewClientConn(context.WithValue(withProxyNote(ctx), socketKey{}, s), h.scheme, h.address)
+	ctx = context.WithValue(withProxyNote(ctx), socketKey{}, s)
+	if h.scheme == "https" {
+		var err error
+		if transport, s, err = handshake(ctx, transport, s, h.address); err != nil {
+			return nil, err
+		}
+	}
+	client, err := transport.NewClientConn(ctx, h.scheme, h.address)
 	if err != nil {
 		return nil, err
 	}
@@ -108,6 +116,38 @@ func dial(ctx context.Context, transport *http.Transport, h host) (*conn, error)
 	}
 	c.opened = time.Now()
 	return c, nil
+}
+
+// handshake makes a TLS connection over s. It returns a transport whose next connection is that one, and the socket
+// that can join its writes. For HTTP/2 that is a new socket above TLS, so that joined writes also share a TLS record.
+// The tunnel through a proxy is net/http's to make, so with a proxy the handshake is left to the returned transport.
+func handshake(ctx context.Context, shared *http.Transport, s *socket, address string) (*http.Transport, *socket, error) {
+	transport := shared.Clone()
+	proxy, err := shared.Proxy(new(http.Request{URL: &url.URL{Scheme: "https", Host: address}}).WithContext(ctx))
+	transport.Proxy = http.ProxyURL(proxy)
+	if proxy != nil || err != nil {
+		return transport, s, err
+	}
+	tcp, err := transport.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, nil, err
+	}
+	transport.TLSClientConfig.ServerName, _, _ = net.SplitHostPort(address) // The dial has checked it.
+	secure := tls.Client(tcp, transport.TLSClientConfig)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = tcp.Close()
+		return nil, nil, err
+	}
+	top := net.Conn(secure)
+	if secure.ConnectionState().NegotiatedProtocol == "h2" {
+		s = newSocket()
+		s.Conn, top = secure, s
+		// net/http cannot see TLS below the socket, so it has to be told the protocol.
+		transport.Protocols = new(http.Protocols)
+		transport.Protocols.SetUnencryptedHTTP2(true)
+	}
+	transport.DialTLSContext = func(context.Context, string, string) (net.Conn, error) { return top, nil }
+	return transport, s, nil
 }
 
 // assumedStreams is the limit that net/http uses until an HTTP/2 server has announced its own.

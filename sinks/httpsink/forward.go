@@ -265,7 +265,7 @@ func (f *forwarding) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	f.sent, f.reused = true, f.conn.answered.Load()
-	resp, err := f.conn.RoundTrip(req)
+	resp, err := f.conn.roundTrip(req)
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func (r *reply) json() gjson.Result { return gjson.ParseBytes(r.body) }
 // exchange sends req and reads up to maxBody bytes of the answer. With an error, it returns what it read.
 // A longer answer, such as a stream of events, is passed whole to readCosts.
 func exchange(c *conn, req *http.Request, maxBody int, readCosts func(io.Reader) []message.Cost) (reply, error) {
-	resp, err := c.RoundTrip(req)
+	resp, err := c.roundTrip(req)
 	if err != nil {
 		return reply{}, err
 	}

@@ -11,7 +11,7 @@ import (
 // would without coalescing.
 const maxPending = 32 << 10
 
-// socket is the TCP connection below an http.ClientConn. It takes one writer at a time, and adds two
+// socket is a connection below an http.ClientConn. It takes one writer at a time, and adds two
 // things to net.Conn.
 //
 // It can join writes that follow each other closely. net/http makes two for each HTTP/2 call, and

@@ -2,6 +2,7 @@ package httpsink
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/sinks/internal/sinktest"
 )
 
@@ -72,14 +74,14 @@ func TestOnlyHTTP2IsCoalescedAndOnlyUntilItCloses(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		s := newSite(t, func(http.ResponseWriter, *http.Request) {})
 		s.EnableHTTP2 = http2
+		transport, err := newTransport(s.private(t))
+		natstest.Must(t, err)
 		s.StartTLS()
-		client, err := dial(t.Context(), &http.Transport{
-			DialContext: dialSocket, ForceAttemptHTTP2: true, TLSClientConfig: s.Client().Transport.(*http.Transport).TLSClientConfig,
-		}, host{"https", s.Listener.Addr().String()})
-		if err != nil {
-			t.Fatal(err)
-		}
+		client, err := dial(t.Context(), transport, host{"https", s.Listener.Addr().String()})
+		natstest.Must(t, err)
 		c := client.socket
+		_, aboveTLS := c.Conn.(*tls.Conn)
+		sinktest.Equal(t, "above TLS", aboveTLS, http2)
 		coalescing := func() bool {
 			c.mu.Lock()
 			defer c.mu.Unlock()

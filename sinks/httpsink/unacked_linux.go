@@ -2,13 +2,14 @@ package httpsink
 
 import (
 	"net"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
 // hasUnackedBytes reports whether the peer has yet to acknowledge some of what was written to c.
 func hasUnackedBytes(c net.Conn) (unacked bool) {
-	tcp, ok := c.(*net.TCPConn)
+	tcp, ok := c.(syscall.Conn)
 	if !ok {
 		return false
 	}

@@ -1,0 +1,32 @@
+package connect
+
+import (
+	"math/rand/v2"
+	"net"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/shaper/shaper/internal/nonblock"
+)
+
+// dialer opens a worker's sockets to NATS, through package nonblock.
+type dialer struct{}
+
+// Dial tries a host's addresses in random order. They share one timeout, which the NATS client arranges only for
+// its own dialer, because everything that uses the connection waits for the dial.
+func (dialer) Dial(network, address string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	ips, err := net.LookupHost(host)
+	for _, i := range rand.Perm(len(ips)) {
+		var conn net.Conn
+		conn, err = net.DialTimeout(network, net.JoinHostPort(ips[i], port), nats.DefaultTimeout/time.Duration(len(ips)))
+		if err == nil {
+			return nonblock.Wrap(conn), nil
+		}
+	}
+	return nil, err
+}
