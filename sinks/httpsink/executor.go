@@ -1,7 +1,6 @@
 package httpsink
 
 import (
-	"bytes"
 	"context"
 	"net/http"
 	"slices"
@@ -28,6 +27,8 @@ type executor struct {
 	blank *http.Request
 	abort context.CancelFunc
 	timer *time.Timer
+
+	lastURL lastURL
 }
 
 func (e *executor) startTimeout() {
@@ -53,7 +54,7 @@ func (e *executor) call(j job) shaper.Answer {
 	e.startTimeout()
 	tokens := e.tokens.of(j.tenant)
 	req, token := *e.blank, tokens.current()
-	err := e.build(&req, j.tenant, j.call.Messages, token.value)
+	err := e.build(&req, j.tenant, j.call.Messages, token.value, &e.lastURL)
 	if stopping := e.ctx.Err() != nil || !j.call.Allowed() || tokens != nil && token.value == nil; err != nil || stopping || j.conn.Err() != nil {
 		e.dropContext()
 		j.conn.Release()
@@ -97,12 +98,7 @@ func (e *executor) call(j job) shaper.Answer {
 		r = reply{fault: Connection, body: []byte("the connection broke: " + describe(err))}
 	}
 
-	answer := e.judgeAndRelease(j.conn, j.tenant, token, &r, j.call.Messages)
-	if !r.truncated && r.fault == "" && !bytes.Equal(answer.Body, r.body) {
-		// With a secret blanked out, the body may no longer be JSON.
-		answer.Costs = j.call.ReadCosts(bytes.NewReader(r.body))
-	}
-	return answer
+	return e.judgeAndRelease(j.conn, j.tenant, token, &r, j.call.Messages)
 }
 
 // judgeAndRelease judges a reply, and gives its connection back.

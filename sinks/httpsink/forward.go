@@ -180,7 +180,7 @@ func (s *sender) Forward(c *shaper.Caller, costs shaper.CostReader, done func(sh
 // rewrite puts the caller's request under the sink's URL, headers and signature.
 func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 	m, out := &f.caller.Message, r.Out
-	base, err := f.urlFor(f.tenant, m)
+	base, err := f.urlFor(f.tenant, m, new(lastURL))
 	if err != nil {
 		f.buildErr = err
 		return

@@ -36,14 +36,14 @@ type reply struct {
 	header    http.Header
 	body      []byte         // decompressed
 	truncated bool           // body is only the start
-	costs     []message.Cost // read from the whole of a truncated body
+	costs     []message.Cost // read from the whole body, before any secret is blanked out of it
 	fault     Fault
 }
 
 func (r *reply) json() gjson.Result { return gjson.ParseBytes(r.body) }
 
 // exchange sends req and reads up to maxBody bytes of the answer. With an error, it returns what it read.
-// A longer answer, such as a stream of events, is passed whole to readCosts.
+// readCosts gets the whole answer, even a longer one such as a stream of events.
 func exchange(c *conn, req *http.Request, maxBody int, readCosts func(io.Reader) []message.Cost) (reply, error) {
 	resp, err := c.roundTrip(req)
 	if err != nil {
@@ -73,6 +73,9 @@ func exchange(c *conn, req *http.Request, maxBody int, readCosts func(io.Reader)
 	}
 	if codings := r.header["Content-Encoding"]; err == nil && len(codings) > 0 && len(r.body) > 0 {
 		err = r.decompress(strings.Split(strings.ToLower(strings.Join(codings, ",")), ","), maxBody)
+	}
+	if err == nil && len(r.body) > 0 && !r.truncated {
+		r.costs = readCosts(bytes.NewReader(r.body))
 	}
 	return r, err
 }

@@ -55,22 +55,34 @@ func (b *requestBuilder) target(m *shaper.Message) (*tenant, host, error) {
 	if t.host.address != "" {
 		return t, t.host, nil
 	}
-	u, err := b.urlFor(t, m)
+	u, err := b.urlFor(t, m, new(lastURL))
 	if err != nil {
 		return nil, host{}, err
 	}
 	return t, hostOf(u), nil
 }
 
-func (b *requestBuilder) urlFor(t *tenant, m *shaper.Message) (*url.URL, error) {
+// lastURL saves parsing a URL again for calls that follow each other to it.
+type lastURL struct {
+	text   string
+	parsed *url.URL
+}
+
+// urlFor returns a URL that other calls may share, so it must not be changed.
+func (b *requestBuilder) urlFor(t *tenant, m *shaper.Message, last *lastURL) (*url.URL, error) {
 	if t.url != nil {
 		return t.url, nil
 	}
-	text, err := b.url.Render(m)
+	var buf [512]byte
+	text, err := b.url.Append(buf[:0], m)
 	if err != nil {
 		return nil, err
 	}
-	return template.ParseURL(text)
+	if last.parsed == nil || last.text != string(text) {
+		last.text = string(text)
+		last.parsed, err = template.ParseURL(last.text)
+	}
+	return last.parsed, err
 }
 
 // Check implements shaper.Sender.
@@ -100,8 +112,8 @@ func rendersAlike(t *template.Template, a, b *shaper.Message) bool {
 }
 
 // build makes req the signed request for messages. token is the value of OAuth2's header, or nil.
-func (b *requestBuilder) build(req *http.Request, t *tenant, messages []*shaper.Message, token []string) error {
-	u, err := b.urlFor(t, messages[0])
+func (b *requestBuilder) build(req *http.Request, t *tenant, messages []*shaper.Message, token []string, last *lastURL) error {
+	u, err := b.urlFor(t, messages[0], last)
 	if err != nil {
 		return err
 	}

@@ -267,7 +267,7 @@ func TestHeadersGoAsTheyAreSpelled(t *testing.T) {
 	}})
 	natstest.Must(t, err)
 	m, req, wire := &shaper.Message{Body: []byte("1")}, new(http.Request), new(strings.Builder)
-	natstest.Must(t, b.build(req, b.only, []*shaper.Message{m}, nil))
+	natstest.Must(t, b.build(req, b.only, []*shaper.Message{m}, nil, new(lastURL)))
 	natstest.Must(t, req.Write(wire))
 	sinktest.Equal(t, "request", strings.ReplaceAll(wire.String(), "\r\n", "|"), "POST / HTTP/1.1|Host: other.test|Content-Length: 1|"+
 		"Accept-Encoding: identity|apiKEY: k|content-type: a/b|user-agent: mine|x-ID: "+m.ID()+"||1")
