@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/subject"
 	"github.com/shaper/shaper/message"
@@ -52,7 +53,7 @@ func (s Core) Open(ctx context.Context, env shaper.Env, _ []byte) (shaper.Reader
 	r := &coreReader{queue: queue{epoch: time.Now(), ready: newSignal()}, conn: env.Conn, limit: s.MemoryLimit()}
 	patterns := subject.Reduce(s.Subjects)
 	if slices.ContainsFunc(patterns, startsWithWildcard) {
-		r.reserved = reservedPrefixes(env)
+		r.reserved = store.ReservedPrefixes(env.Conn, env.Namespace)
 		r.named = slices.DeleteFunc(slices.Clone(s.Subjects), startsWithWildcard)
 	}
 	group := consumer.Name(env.Namespace, env.RouteID)

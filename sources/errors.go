@@ -50,7 +50,7 @@ func explain(nc *nats.Conn, err error) error {
 		return setupf("another stream already takes in some of these subjects: name that one as `stream`, or change `subjects`")
 	case errors.Is(err, context.DeadlineExceeded):
 		// A request that is not permitted gets no answer.
-		if denied := denial(nc, "$JS.", inboxPrefix(nc)); denied != nil {
+		if denied := denial(nc, "$JS.", store.InboxPrefix(nc)); denied != nil {
 			return denied
 		}
 	}
@@ -67,17 +67,4 @@ func denial(nc *nats.Conn, prefixes ...string) error {
 		}
 	}
 	return nil
-}
-
-// inboxPrefix returns what the connection's reply subjects start with.
-func inboxPrefix(nc *nats.Conn) string {
-	if nc.Opts.InboxPrefix != "" {
-		return nc.Opts.InboxPrefix + "."
-	}
-	return nats.InboxPrefix
-}
-
-// reservedPrefixes returns the starts of the subjects that carry NATS's and shaper's own traffic.
-func reservedPrefixes(env shaper.Env) []string {
-	return []string{env.Namespace + ".", inboxPrefix(env.Conn), nats.InboxPrefix, "$JS.", "$KV.", "$SYS."}
 }

@@ -66,7 +66,7 @@ func (r *streamReader) start(ctx context.Context, past mark) error {
 	if err := r.conn.FlushTimeout(requestTimeout); err != nil || r.conn.LastError() == before { //nolint:errorlint // Only a new error matters.
 		return err
 	}
-	return denial(r.conn, r.pullSubject(), inboxPrefix(r.conn))
+	return denial(r.conn, r.pullSubject(), store.InboxPrefix(r.conn))
 }
 
 // warnOfExpiry reports messages that an interest stream has discarded while the route had no consumer.

@@ -158,7 +158,7 @@ func (b *binding) checkCapture(have []string) error {
 		return nil
 	}
 	reserved := store.OwnSubjects(b.env.Namespace)
-	for _, prefix := range reservedPrefixes(b.env) {
+	for _, prefix := range store.ReservedPrefixes(b.env.Conn, b.env.Namespace) {
 		if prefix != b.space.Subject() { // Users may have the rest of the namespace.
 			reserved = append(reserved, prefix+">")
 		}

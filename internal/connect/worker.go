@@ -1,7 +1,6 @@
 package connect
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,9 +67,7 @@ func ForWorker(ctx context.Context, file *config.File, events Events) (*Link, er
 
 // isOwnSubject reports whether a subject is NATS's or shaper's, and so not one that a route has rendered.
 func isOwnSubject(subject string, nc *nats.Conn, namespace string) bool {
-	return slices.ContainsFunc([]string{"$", namespace + ".", cmp.Or(nc.Opts.InboxPrefix, "_INBOX") + "."}, func(prefix string) bool {
-		return strings.HasPrefix(subject, prefix)
-	})
+	return slices.ContainsFunc(store.ReservedPrefixes(nc, namespace), func(prefix string) bool { return strings.HasPrefix(subject, prefix) })
 }
 
 func workerOptions(t target, namespace string, events Events) []nats.Option {

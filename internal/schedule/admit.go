@@ -35,8 +35,10 @@ func (r *Route) Admit(it *Item, now Instant) {
 		it.end()
 		return
 	}
-	if it.due() == 0 || it.Disposition != nil || it.Inherited != 0 {
-		if r.waits.catchUp(it.born, now) || !it.collapses() || it.Disposition != nil || it.Inherited != 0 {
+	// A message that has ended, or whose call is in flight already, has no time to wait for.
+	mayWait := it.Disposition == nil && it.Inherited == 0
+	if it.due() == 0 || !mayWait {
+		if caughtUp := r.waits.catchUp(it.born, now); caughtUp || !mayWait || !it.collapses() {
 			r.lines.of(it.Key).enter(it, now)
 		} else {
 			// An older message of its collapse key may be among those that are still being read back.

@@ -1,6 +1,9 @@
 package schedule
 
-import "slices"
+import (
+	"iter"
+	"slices"
+)
 
 // Attach starts a route that has its policy, its parked messages, and all that its source had out.
 func (s *Scheduler) Attach(r *Route, now Instant) {
@@ -56,6 +59,20 @@ func (s *Scheduler) removeSpender(r *Route) {
 		s.spenders[state] = slices.DeleteFunc(s.spenders[state], func(other *Route) bool { return other == r })
 		if len(s.spenders[state]) == 0 {
 			delete(s.spenders, state)
+		}
+	}
+}
+
+// spenders yields the routes that spend from each of this route's limits, itself included. A route comes
+// once for each journal that it shares with this one.
+func (r *Route) spenders() iter.Seq[*Route] {
+	return func(yield func(*Route) bool) {
+		for _, state := range r.states {
+			for _, spender := range r.s.spenders[state] {
+				if !yield(spender) {
+					return
+				}
+			}
 		}
 	}
 }

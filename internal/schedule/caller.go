@@ -167,11 +167,9 @@ func (r *Route) earliestStart(it *Item, last bool, now Instant) (at Instant, why
 
 // callsUnder counts the calls in flight of every route that spends from a limit.
 func (r *Route) callsUnder(limit *budget.Limiter) (calls int) {
-	for _, state := range r.states {
-		for _, spender := range r.s.spenders[state] {
-			if slices.Contains(spender.limits, limit) {
-				calls += spender.receiver.Calls()
-			}
+	for spender := range r.spenders() {
+		if slices.Contains(spender.limits, limit) {
+			calls += spender.receiver.Calls()
 		}
 	}
 	return calls

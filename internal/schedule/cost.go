@@ -69,9 +69,7 @@ func (c *Call) correct(costs []message.Cost, now Instant) {
 	if l.hold == holdLimit && l.waitsAt == nil {
 		r.s.wake(l)
 	}
-	for _, state := range r.states {
-		for _, spender := range r.s.spenders[state] {
-			r.s.open(&spender.gate)
-		}
+	for spender := range r.spenders() {
+		r.s.open(&spender.gate)
 	}
 }

@@ -247,6 +247,12 @@ func (p *Park) Done(refs []stored.Ref, now Instant) (acks []uint64) {
 	return acks
 }
 
+// hasWork reports whether records are to be written, shrunk or deleted. A congested source brings no news, although
+// parking may become due.
+func (x *parkIndex) hasWork(now Instant) bool {
+	return len(x.finished) > 0 || x.shouldPark(now) || len(x.sparse) > 0 && x.sparse[0].shrinkAt <= now
+}
+
 // shed drops a line's parked messages from memory, except for the first keep messages. They stay in the store.
 func (x *parkIndex) shed(l *line, keep int) {
 	if l.hasParked() {

@@ -186,8 +186,8 @@ func (r *Route) Maintain(now Instant) (more bool) {
 		}
 	}
 	r.markDirty()
-	// A congested source brings no news, although parking may become due.
-	return !r.survey.advance(r, now) || more || len(r.parked.finished) > 0 || r.parked.shouldPark(now) || len(r.parked.sparse) > 0 && r.parked.sparse[0].shrinkAt <= now
+	surveyed := r.survey.advance(r, now)
+	return more || !surveyed || r.parked.hasWork(now)
 }
 
 // Stop lets no more calls start. Those in flight are still answered and settled.

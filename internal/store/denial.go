@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -60,7 +59,7 @@ func ParseDenial(nc *nats.Conn, err error) *DenialError {
 	subject, _ := strconv.Unquote(match[2]) // The server quotes as Go does.
 	return &DenialError{
 		Subject: subject, Subscribing: match[1] == "Subscription", Expected: isOptional(subject),
-		inboxPrefix: cmp.Or(nc.Opts.InboxPrefix, "_INBOX"),
+		inboxPrefix: strings.TrimSuffix(InboxPrefix(nc), "."),
 	}
 }
 
