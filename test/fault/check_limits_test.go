@@ -53,10 +53,11 @@ func (c *checker) checkLimit(initial limit, calls []call, routes ...string) {
 	for key, calls := range budgets {
 		inForce := make([][]limit, len(calls))
 		for i, call := range calls {
-			inForce[i] = c.possibleLimits(initial, changes, call)
+			var forgotten time.Duration
+			inForce[i], forgotten = c.possibleLimits(initial, changes, call)
 			early := time.Duration(math.MaxInt64)
 			for _, l := range inForce[i] {
-				early = min(early, earliness(l, calls[:i+1], inForce[:i+1]))
+				early = min(early, earliness(l, calls[:i+1], inForce[:i+1], forgotten))
 			}
 			if early > c.late {
 				c.violate("over", "%s %q: %+v came %v too early for %+v", name, key, call, early, inForce[i])
@@ -69,7 +70,8 @@ func (c *checker) checkLimit(initial limit, calls []call, routes ...string) {
 
 // possibleLimits returns the limits that may have been in force for a call. Nobody knows whether a
 // command took effect, so the file's limit stays possible beside a rate that was set.
-func (c *checker) possibleLimits(inFile limit, changes []fault, call call) (possible []limit) {
+// Calls from before forgotten may have left a window by the time that it was replaced.
+func (c *checker) possibleLimits(inFile limit, changes []fault, call call) (possible []limit, forgotten time.Duration) {
 	for _, f := range changes {
 		if f.From > call.At {
 			break
@@ -78,11 +80,15 @@ func (c *checker) possibleLimits(inFile limit, changes []fault, call call) (poss
 		if f.Kind == changeLimit {
 			replaced, inFile = inFile, f.Limit
 		}
-		if call.At < c.adoptedBy(call.Worker, f.To) {
+		adopted := c.adoptedBy(call.Worker, f.To)
+		if call.At < adopted {
 			possible = append(possible, replaced)
 		}
+		if f.Kind == changeLimit && replaced.Algorithm == slidingWindow {
+			forgotten = max(forgotten, min(adopted, call.At)-replaced.Period)
+		}
 	}
-	return append(possible, inFile)
+	return append(possible, inFile), forgotten
 }
 
 // longestStretch bounds the checker's work. A bucket that is 1% too fast gains 20 calls in it.
@@ -92,8 +98,9 @@ const longestStretch = 2000
 //
 // A window counts every call within its period, whichever limit let that call through. A bucket has
 // no such period, so a stretch of calls that spans a change must keep to any one of the limits that
-// were in force during the stretch. Either way, a change gives no fresh budget.
-func earliness(l limit, calls []call, inForce [][]limit) (early time.Duration) {
+// were in force during the stretch. Either way, a change gives no fresh budget. A stretch goes no
+// further back than forgotten, since a bucket takes over only what the window before it still counted.
+func earliness(l limit, calls []call, inForce [][]limit, forgotten time.Duration) (early time.Duration) {
 	last := len(calls) - 1
 	if l.Algorithm == slidingWindow {
 		if last < l.Count {
@@ -102,7 +109,7 @@ func earliness(l limit, calls []call, inForce [][]limit) (early time.Duration) {
 		return l.Period - (calls[last].At - calls[last-l.Count].At)
 	}
 	limits := []limit{l}
-	for first := last - 1; first >= max(last-longestStretch, 0); first-- {
+	for first := last - 1; first >= max(last-longestStretch, 0) && calls[first].At >= forgotten; first-- {
 		for _, other := range inForce[first] {
 			if !slices.Contains(limits, other) {
 				limits = append(limits, other)
