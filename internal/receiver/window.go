@@ -9,6 +9,9 @@ const (
 	unusedWindowLife = time.Minute
 	// busyRate is the calls a second from which the worker's own processors may be what slows them.
 	busyRate = 2000
+	// busyRound is the least that a round lasts at busyRate. A shorter one would mostly show what else the
+	// processors were doing just then.
+	busyRound = Instant(25 * time.Millisecond)
 	// quickestLife is how long a quick round is remembered.
 	quickestLife = 10 * time.Second
 )
@@ -17,7 +20,7 @@ const (
 // nearly full come back no slower than they did at half the size. A receiver that only queues the
 // further calls takes twice as long over each, and the window then goes back, and tries again later.
 //
-// A round is the first few of those calls to be answered. They are the quickest of their kind, so
+// A round is the first few of those calls to be answered, or busyRound of them. They are the quickest of their kind, so
 // their times show a queue well, and hardly show how much the work of one call varies.
 type window struct {
 	size int
@@ -25,7 +28,8 @@ type window struct {
 	resizedAt Instant
 	filledAt  Instant
 
-	// The present round has had samples answers, which took total together.
+	// The present round began at roundAt, and has had samples answers, which took total together.
+	roundAt Instant
 	samples int
 	total   Instant
 	// successes and timeouts count the answers of late. Both are halved as they grow.
@@ -36,6 +40,8 @@ type window struct {
 	// setbacks counts the doublings in a row that were taken back. The next is not before growAt.
 	setbacks uint8
 	growAt   Instant
+	// rechecked is the size whose doubling is being tried again, with no wait, or zero.
+	rechecked int
 	// quickest is the least mean time of a round since about quickestAt.
 	quickest, quickestAt Instant
 }
@@ -61,40 +67,74 @@ func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 	if !filled || c.Started < w.resizedAt {
 		return
 	}
+	if w.samples == 0 {
+		w.roundAt = now
+	}
 	w.samples++
 	w.total += now - c.Started
-	if w.samples < min(w.size/8, 8) {
+	mean := max(w.total/Instant(w.samples), 1)
+	if w.samples < min(w.size/8, 8) || w.busy(mean) && now-w.roundAt < busyRound {
 		return
 	}
-	mean := max(w.total/Instant(w.samples), 1)
 	w.samples, w.total = 0, 0
+	w.endRound(mean, least, most, now)
+}
+
+// endRound judges the last doubling by the mean time of a round's calls, and may try another.
+func (w *window) endRound(mean Instant, least, most int, now Instant) {
 	if w.quickest == 0 || mean < w.quickest || now-w.quickestAt > Instant(quickestLife) {
 		w.quickest, w.quickestAt = mean, now
 	}
-	if w.baseline > 0 && mean > w.baseline*7/5+Instant(time.Millisecond) {
-		size := max(w.size/2, least)
-		if w.setbacks == 0 && now-w.resizedAt > 4*mean {
-			// The baseline is old, and may be of other keys. The size stands until it is measured again.
-			size = w.size
-		}
-		w.setbacks = min(w.setbacks+1, 5)
-		w.growAt = max(w.growAt, now+mean<<w.setbacks)
-		w.resize(size, 0, now)
+	// A few quick calls say little, so their round is allowed a millisecond of noise.
+	noise := Instant(time.Millisecond)
+	if w.busy(mean) {
+		noise = 0
+	}
+	if w.baseline > 0 && mean > w.baseline*7/5+noise {
+		w.takeBack(mean, least, now)
 		return
 	}
-	if w.baseline > 0 {
-		w.setbacks, w.baseline = 0, 0
+	if w.baseline > 0 && w.size > w.rechecked {
+		w.setbacks = 0
 	}
-	if now >= w.growAt && w.size < most && !w.queuesInWorker(mean) {
+	w.baseline = 0
+	if w.size < w.rechecked || now >= w.growAt && w.size < most && !w.queuesInWorker(mean) {
 		w.resize(2*w.size, mean, now)
 	}
+}
+
+// takeBack undoes a doubling after which calls took mean, which is too long.
+func (w *window) takeBack(mean Instant, least int, now Instant) {
+	round := mean
+	if w.busy(mean) {
+		round += busyRound
+	}
+	size := max(w.size/2, least)
+	w.rechecked = 0
+	switch {
+	case w.setbacks == 0 && now-w.resizedAt > 4*round:
+		// The baseline is old, and may be of other keys. The size stands until it is measured again.
+		size = w.size
+	case w.setbacks > 0 && w.busy(mean) && mean < busyRound:
+		// Quick calls have many rounds, so sooner or later a doubling passes by chance. The doubling
+		// before this one is therefore tried again, which takes only two rounds.
+		size, w.rechecked = max(size/2, least), size
+	}
+	w.setbacks = min(w.setbacks+1, 5)
+	w.growAt = max(w.growAt, now+round<<w.setbacks)
+	w.resize(size, 0, now)
 }
 
 // queuesInWorker reports whether calls are so many, and so much slower than they have lately been, that
 // they are probably waiting for a processor. Their times are then too noisy to judge a doubling by, and
 // each doubling that passed by chance would only cost the memory of its connections.
 func (w *window) queuesInWorker(mean Instant) bool {
-	return mean > 3*w.quickest && float64(w.size) > busyRate*time.Duration(mean).Seconds()
+	return mean > 3*w.quickest && w.busy(mean)
+}
+
+// busy reports whether a full window of calls that take mean makes more than busyRate.
+func (w *window) busy(mean Instant) bool {
+	return float64(w.size) > busyRate*time.Duration(mean).Seconds()
 }
 
 // timedOut takes a call that failed after a long time. While over a tenth of the calls do, the window
@@ -105,6 +145,7 @@ func (w *window) timedOut(c Call, least int, now Instant) {
 		return
 	}
 	w.growAt = now + 2*(now-c.Started)
+	w.rechecked = 0
 	if c.Started >= w.resizedAt {
 		w.resize(max(w.size/2, least), 0, now)
 	}
