@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -18,6 +19,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/shaper/shaper/internal/config"
+	"github.com/shaper/shaper/internal/testkit"
 )
 
 // closing is the time that the files leave, after the shutdown timeout, for acks and the handover.
@@ -160,5 +162,16 @@ func wantDataIn(t *testing.T, file *config.File, dir string) {
 	must(t, err)
 	if file.Embedded.DataDir != want {
 		t.Errorf("the data is in %s, not in %s", file.Embedded.DataDir, want)
+	}
+}
+
+func TestTheImagesBuildGetsEveryPackageThatItNeeds(t *testing.T) {
+	packages, err := testkit.Output(exec.Command("go", "list", "-deps", testkit.Shaper.Package))
+	must(t, err)
+	included := find(t, read(t, ".dockerignore"), `!(.*)`)
+	for _, folder := range find(t, packages, `github.com/shaper/shaper/([^/\n]*).*`) {
+		if !slices.Contains(included, folder) {
+			t.Fatalf(".dockerignore leaves out the folder %s", folder)
+		}
 	}
 }
