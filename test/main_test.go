@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8")
 	var flags []string
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		flags = append(flags, "-race")
+		flags = append(flags, "-race", "-pgo=off")
 	}
 	var err error
 	if binary, err = testkit.Shaper.Build(flags...); err != nil {
