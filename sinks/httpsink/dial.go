@@ -94,15 +94,8 @@ func dialSocketWith(ctx context.Context, dialer *net.Dialer, network, address st
 func dial(ctx context.Context, transport *http.Transport, h host) (*conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	s, start := newSocket(), time.Now()
-	ctx = context.WithValue(withProxyNote(ctx), socketKey{}, s)
-	if h.scheme == "https" {
-		var err error
-		if transport, s, err = handshake(ctx, transport, s, h.address); err != nil {
-			return nil, err
-		}
-	}
-	client, err := transport.NewClientConn(ctx, h.scheme, h.address)
+	start := time.Now()
+	client, s, err := openClient(ctx, transport, h)
 	if err != nil {
 		return nil, err
 	}
@@ -118,36 +111,51 @@ func dial(ctx context.Context, transport *http.Transport, h host) (*conn, error)
 	return c, nil
 }
 
-// handshake makes a TLS connection over s. It returns a transport whose next connection is that one, and the socket
-// that can join its writes. For HTTP/2 that is a new socket above TLS, so that joined writes also share a TLS record.
-// The tunnel through a proxy is net/http's to make, so with a proxy the handshake is left to the returned transport.
-func handshake(ctx context.Context, shared *http.Transport, s *socket, address string) (*http.Transport, *socket, error) {
-	transport := shared.Clone()
-	proxy, err := shared.Proxy(new(http.Request{URL: &url.URL{Scheme: "https", Host: address}}).WithContext(ctx))
-	transport.Proxy = http.ProxyURL(proxy)
-	if proxy != nil || err != nil {
-		return transport, s, err
-	}
-	tcp, err := transport.DialContext(ctx, "tcp", address)
+// openClient opens a connection with the settings of shared, and returns the topmost socket below it.
+func openClient(ctx context.Context, shared *http.Transport, h host) (*http.ClientConn, *socket, error) {
+	s := newSocket()
+	ctx = context.WithValue(withProxyNote(ctx), socketKey{}, s)
+	// NewClientConn would choose the proxy without the port, which NO_PROXY may name.
+	proxy, err := shared.Proxy(new(http.Request{URL: &url.URL{Scheme: h.scheme, Host: h.address}}).WithContext(ctx))
 	if err != nil {
 		return nil, nil, err
 	}
-	transport.TLSClientConfig.ServerName, _, _ = net.SplitHostPort(address) // The dial has checked it.
+	transport := shared.Clone()
+	transport.Proxy = http.ProxyURL(proxy)
+	// HTTP/2's writes are best joined above TLS, where they also share a TLS record. That takes a handshake of our
+	// own, which cannot be made through net/http's tunnel to a proxy.
+	if h.scheme == "https" && proxy == nil {
+		secure, err := dialTLS(ctx, transport, h.address)
+		if err != nil {
+			return nil, nil, err
+		}
+		top := net.Conn(secure)
+		if secure.ConnectionState().NegotiatedProtocol == "h2" {
+			s = newSocket()
+			s.Conn, top = secure, s
+			// net/http cannot see that there is TLS below the socket, so it has to be told the protocol.
+			transport.Protocols = new(http.Protocols)
+			transport.Protocols.SetUnencryptedHTTP2(true)
+		}
+		transport.DialTLSContext = func(context.Context, string, string) (net.Conn, error) { return top, nil }
+	}
+	client, err := transport.NewClientConn(ctx, h.scheme, h.address)
+	return client, s, err
+}
+
+// dialTLS connects with a transport's dialer and its TLS settings, in which it sets the server's name.
+func dialTLS(ctx context.Context, transport *http.Transport, address string) (*tls.Conn, error) {
+	tcp, err := transport.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	transport.TLSClientConfig.ServerName, _, _ = net.SplitHostPort(address) // The dial has checked the address.
 	secure := tls.Client(tcp, transport.TLSClientConfig)
 	if err := secure.HandshakeContext(ctx); err != nil {
 		_ = tcp.Close()
-		return nil, nil, err
+		return nil, err
 	}
-	top := net.Conn(secure)
-	if secure.ConnectionState().NegotiatedProtocol == "h2" {
-		s = newSocket()
-		s.Conn, top = secure, s
-		// net/http cannot see TLS below the socket, so it has to be told the protocol.
-		transport.Protocols = new(http.Protocols)
-		transport.Protocols.SetUnencryptedHTTP2(true)
-	}
-	transport.DialTLSContext = func(context.Context, string, string) (net.Conn, error) { return top, nil }
-	return transport, s, nil
+	return secure, nil
 }
 
 // assumedStreams is the limit that net/http uses until an HTTP/2 server has announced its own.

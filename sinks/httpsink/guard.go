@@ -53,7 +53,7 @@ func (g guard) protect(transport *http.Transport) *http.Transport {
 		if proxy == nil || err != nil {
 			return nil, err
 		}
-		if err := g.checkName(req.Context(), req.URL.Hostname(), req.URL.Host); err != nil {
+		if err := g.checkName(req.Context(), req.URL.Hostname()); err != nil {
 			return nil, err
 		}
 		if proxied, ok := req.Context().Value(proxiedKey{}).(*atomic.Bool); ok {
@@ -76,12 +76,8 @@ func (g guard) protect(transport *http.Transport) *http.Transport {
 	return guarded
 }
 
-// checkName fails unless every address of a host is allowed. NewClientConn gives an IPv6 address with no
-// brackets, which only the URL's whole host then shows rightly.
-func (g guard) checkName(ctx context.Context, name, wholeHost string) error {
-	if _, err := netip.ParseAddr(wholeHost); err == nil {
-		name = wholeHost
-	}
+// checkName fails unless every address of a host is allowed.
+func (g guard) checkName(ctx context.Context, name string) error {
 	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
 	if err == nil && slices.ContainsFunc(addresses, func(a netip.Addr) bool { return !g.allows(a) }) {
 		return errNotPublic

@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -240,6 +241,23 @@ func TestProxyAndHostTemplates(t *testing.T) {
 	answer := r.Call(r.Message("other", ""))
 	sinktest.Expect(t, answer, shaper.Outage, "for another host")
 	sinktest.Equal(t, "whole route", answer.WholeRoute, false)
+}
+
+func TestTheProxyIsChosenByHostAndPort(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, protocol)
+	s.Start()
+	transport, err := newTransport(TLS{})
+	natstest.Must(t, err)
+	var asked []string
+	transport.Proxy = func(req *http.Request) (*url.URL, error) {
+		asked = append(asked, req.URL.String())
+		return nil, nil
+	}
+	c, err := dial(t.Context(), transport, host{"http", s.Listener.Addr().String()})
+	natstest.Must(t, err)
+	defer c.Close()
+	sinktest.Equal(t, "asked about", strings.Join(asked, " "), s.URL)
 }
 
 // rawServer answers every request with the given bytes, and then hangs up if told to.
