@@ -51,13 +51,12 @@ func (c *checker) checkLimit(initial limit, calls []call, routes ...string) {
 	changes := slices.DeleteFunc(slices.Clone(c.Faults), func(f fault) bool { return f.Target != name || f.Limit == limit{} })
 	slices.SortFunc(changes, func(a, b fault) int { return cmp.Compare(a.From, b.From) })
 	for key, calls := range budgets {
-		inForce := make([][]limit, len(calls))
+		inForce, horizons := make([][]limit, len(calls)), c.horizons(initial, changes, calls)
 		for i, call := range calls {
-			var forgotten time.Duration
-			inForce[i], forgotten = c.possibleLimits(initial, changes, call)
+			inForce[i] = c.possibleLimits(initial, changes, call)
 			early := time.Duration(math.MaxInt64)
 			for _, l := range inForce[i] {
-				early = min(early, earliness(l, calls[:i+1], inForce[:i+1], forgotten))
+				early = min(early, earliness(l, calls[:i+1], inForce[:i+1], horizons[i]))
 			}
 			if early > c.late {
 				c.violate("over", "%s %q: %+v came %v too early for %+v", name, key, call, early, inForce[i])
@@ -70,8 +69,7 @@ func (c *checker) checkLimit(initial limit, calls []call, routes ...string) {
 
 // possibleLimits returns the limits that may have been in force for a call. Nobody knows whether a
 // command took effect, so the file's limit stays possible beside a rate that was set.
-// Calls from before forgotten may have left a window by the time that it was replaced.
-func (c *checker) possibleLimits(inFile limit, changes []fault, call call) (possible []limit, forgotten time.Duration) {
+func (c *checker) possibleLimits(inFile limit, changes []fault, call call) (possible []limit) {
 	for _, f := range changes {
 		if f.From > call.At {
 			break
@@ -80,15 +78,36 @@ func (c *checker) possibleLimits(inFile limit, changes []fault, call call) (poss
 		if f.Kind == changeLimit {
 			replaced, inFile = inFile, f.Limit
 		}
-		adopted := c.adoptedBy(call.Worker, f.To)
-		if call.At < adopted {
+		if call.At < c.adoptedBy(call.Worker, f.To) {
 			possible = append(possible, replaced)
 		}
-		if f.Kind == changeLimit && replaced.Algorithm == slidingWindow {
-			forgotten = max(forgotten, min(adopted, call.At)-replaced.Period)
+	}
+	return append(possible, inFile)
+}
+
+// horizons returns, for each call, the time before which calls may have left a window by the time that it was
+// replaced. A window may have lasted until the change was adopted, but not past a call that it would have refused.
+func (c *checker) horizons(inFile limit, changes []fault, calls []call) []time.Duration {
+	before := make([]time.Duration, len(calls))
+	for _, f := range changes {
+		if f.Kind != changeLimit {
+			continue
+		}
+		replaced := inFile
+		inFile = f.Limit
+		lasted, ended := f.From, false
+		for i, call := range calls {
+			if replaced.Algorithm != slidingWindow || call.At < f.From {
+				continue
+			}
+			if !ended {
+				lasted = min(call.At, c.adoptedBy(call.Worker, f.To))
+				ended = lasted < call.At || earliness(replaced, calls[:i+1], nil, 0) > c.late
+			}
+			before[i] = max(before[i], lasted-replaced.Period)
 		}
 	}
-	return append(possible, inFile), forgotten
+	return before
 }
 
 // longestStretch bounds the checker's work. A bucket that is 1% too fast gains 20 calls in it.
@@ -99,8 +118,8 @@ const longestStretch = 2000
 // A window counts every call within its period, whichever limit let that call through. A bucket has
 // no such period, so a stretch of calls that spans a change must keep to any one of the limits that
 // were in force during the stretch. Either way, a change gives no fresh budget. A stretch goes no
-// further back than forgotten, since a bucket takes over only what the window before it still counted.
-func earliness(l limit, calls []call, inForce [][]limit, forgotten time.Duration) (early time.Duration) {
+// further back than horizon, since a bucket takes over only what the window before it still counted.
+func earliness(l limit, calls []call, inForce [][]limit, horizon time.Duration) (early time.Duration) {
 	last := len(calls) - 1
 	if l.Algorithm == slidingWindow {
 		if last < l.Count {
@@ -109,7 +128,7 @@ func earliness(l limit, calls []call, inForce [][]limit, forgotten time.Duration
 		return l.Period - (calls[last].At - calls[last-l.Count].At)
 	}
 	limits := []limit{l}
-	for first := last - 1; first >= max(last-longestStretch, 0) && calls[first].At >= forgotten; first-- {
+	for first := last - 1; first >= max(last-longestStretch, 0) && calls[first].At >= horizon; first-- {
 		for _, other := range inForce[first] {
 			if !slices.Contains(limits, other) {
 				limits = append(limits, other)

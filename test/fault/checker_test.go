@@ -108,9 +108,11 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 	}
 	fiveASecond := limit{Algorithm: slidingWindow, Count: 5, Period: time.Second}
 	briefRate := newLimit("window", setRate, fiveASecond, 1000, 4000)
-	// The window lets out twice the bucket's rate, and then the bucket returns.
+	// The window lets out twice the rate of the bucket that follows it.
 	afterBusyWindow := all(newLimit("bucket", changeLimit, limit{Algorithm: slidingWindow, Count: 2, Period: time.Second}, 0, 0),
-		sent("bucket", 0, 0, 1000, 1000, 2000, 2000, 3000, 3000, 4000, 4000), newLimit("bucket", changeLimit, burstOf3, 4500, 4500))
+		sent("bucket", 0, 0, 1000, 1000, 2000, 2000, 3000, 3000, 4000, 4000),
+		newLimit("bucket", changeLimit, limit{Algorithm: tokenBucket, Count: 1, Period: time.Second, Burst: 6}, 4500, 4500))
+	fiveAtOnce := sent("bucket", 5000, 5000, 5000, 5000, 5000)
 	lowered := newLimit("leaky", changeLimit, burstOf3, 1000, 1000)
 	for _, c := range []struct {
 		name, want string
@@ -163,8 +165,9 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 		{"the old limit, after a stall", "", all(lowered, failure("worker1", stall, 500, 4000), sent("leaky", 7000, 7100, 7200, 7300))},
 		{"a window that forgot a bucket's calls", "over", all(newLimit("leaky", changeLimit, twoAMinute, 1000, 1000), sent("leaky", 0, 100, 20_000))},
 		{"a new limit's own burst", "", all(newLimit("bucket", changeLimit, fiveASecond, 10, 10), sent("bucket", 0, 0, 0, 20, 20))},
-		{"a bucket that pays only for a busy window's last calls", "", all(afterBusyWindow, sent("bucket", 5000, 5000, 6000, 7000, 8000, 9000, 10_000, 11_000))},
-		{"a bucket that is too fast after a window", "over", all(afterBusyWindow, sent("bucket", 20_000, 20_000, 20_000, 20_500))},
+		{"a bucket that pays only for a busy window's last calls", "", all(afterBusyWindow, fiveAtOnce)},
+		{"a bucket that does not pay for those", "over", all(afterBusyWindow, fiveAtOnce, sent("bucket", 5000))},
+		{"a bucket that forgot its own calls after a window", "over", all(afterBusyWindow, fiveAtOnce, sent("bucket", 6500, 6500, 6500))},
 		{"a bucket that forgot a window's calls", "over", all(newLimit("window", changeLimit, burstOf3, 10, 10), sent("window", 0, 0, 20, 20))},
 
 		{"far away, and sending", "", all(sent("a", 4000), failure("workers", distance, 0, 5000))},
