@@ -12,16 +12,15 @@ const (
 	// busyRound is the least that a round lasts at busyRate. A shorter one would mostly show what else the
 	// processors were doing just then.
 	busyRound = Instant(25 * time.Millisecond)
-	// quickestLife is how long a quick round is remembered.
-	quickestLife = 10 * time.Second
 )
 
 // window finds how many calls a receiver can work on at once. It doubles while calls that found it
 // nearly full come back no slower than they did at half the size. A receiver that only queues the
 // further calls takes twice as long over each, and the window then goes back, and tries again later.
 //
-// A round is the first few of those calls to be answered, or busyRound of them. They are the quickest of their kind, so
-// their times show a queue well, and hardly show how much the work of one call varies.
+// A round is the first few of those calls to be answered. They are the quickest of their kind, so their
+// times show a queue well, and hardly show how much the work of one call varies. At thousands of calls a
+// second, a round goes on for a little longer.
 type window struct {
 	size int
 	// resizedAt is when the size last changed. Calls from before say nothing about the present size.
@@ -42,8 +41,6 @@ type window struct {
 	growAt   Instant
 	// rechecked is the size whose doubling is being tried again, with no wait, or zero.
 	rechecked int
-	// quickest is the least mean time of a round since about quickestAt.
-	quickest, quickestAt Instant
 }
 
 // start takes a call that brings the number in flight to calls, and reports whether the window is
@@ -82,9 +79,6 @@ func (w *window) succeeded(c Call, filled bool, least, most int, now Instant) {
 
 // endRound judges the last doubling by the mean time of a round's calls, and may try another.
 func (w *window) endRound(mean Instant, least, most int, now Instant) {
-	if w.quickest == 0 || mean < w.quickest || now-w.quickestAt > Instant(quickestLife) {
-		w.quickest, w.quickestAt = mean, now
-	}
 	// A few quick calls say little, so their round is allowed a millisecond of noise.
 	noise := Instant(time.Millisecond)
 	if w.busy(mean) {
@@ -98,7 +92,10 @@ func (w *window) endRound(mean Instant, least, most int, now Instant) {
 		w.setbacks = 0
 	}
 	w.baseline = 0
-	if w.size < w.rechecked || now >= w.growAt && w.size < most && !w.queuesInWorker(mean) {
+	if w.size >= w.rechecked {
+		w.rechecked = 0
+	}
+	if w.rechecked > 0 || now >= w.growAt && w.size < most {
 		w.resize(2*w.size, mean, now)
 	}
 }
@@ -123,13 +120,6 @@ func (w *window) takeBack(mean Instant, least int, now Instant) {
 	w.setbacks = min(w.setbacks+1, 5)
 	w.growAt = max(w.growAt, now+round<<w.setbacks)
 	w.resize(size, 0, now)
-}
-
-// queuesInWorker reports whether calls are so many, and so much slower than they have lately been, that
-// they are probably waiting for a processor. Their times are then too noisy to judge a doubling by, and
-// each doubling that passed by chance would only cost the memory of its connections.
-func (w *window) queuesInWorker(mean Instant) bool {
-	return mean > 3*w.quickest && w.busy(mean)
 }
 
 // busy reports whether a full window of calls that take mean makes more than busyRate.
