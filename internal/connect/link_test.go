@@ -211,3 +211,15 @@ func TestLongCommandGivesWayToAWorker(t *testing.T) {
 	command.Close()
 	ok(ForCommand(t.Context(), file, nil)).Close() // The worker's address has outlasted the command.
 }
+
+func TestAWorkersDialerTakesEveryFormOfHost(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	natstest.Must(t, err)
+	defer l.Close()
+	_, port, _ := net.SplitHostPort(l.Addr().String())
+	for _, host := range []string{"127.0.0.1", "localhost", ""} {
+		conn, err := dialer{}.Dial("tcp", net.JoinHostPort(host, port))
+		natstest.Must(t, err)
+		natstest.Must(t, conn.Close())
+	}
+}

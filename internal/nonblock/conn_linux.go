@@ -5,12 +5,13 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"syscall"
 )
 
-// Wrap returns a connection that behaves as c does. It returns c itself unless that is a TCP connection.
+// Wrap returns a connection that behaves as c does. It changes only TCP connections.
 func Wrap(c net.Conn) net.Conn {
-	if tcp, ok := c.(*net.TCPConn); ok {
+	if tcp, ok := c.(*net.TCPConn); ok && runtime.GOMAXPROCS(0) > 1 {
 		if raw, err := tcp.SyscallConn(); err == nil {
 			return &conn{tcp, raw}
 		}
