@@ -298,7 +298,10 @@ func units(plans []*plan) []lease.Unit {
 // Ready returns nil while the worker is connected, and each route is consumed by it or leased to
 // another. Otherwise it says why not.
 func (w *Worker) Ready() error {
-	if err := cmp.Or(w.Healthy(), w.confirmSubscriptions()); err != nil {
+	if err := w.Healthy(); err != nil {
+		return err
+	}
+	if err := w.confirmSubscriptions(); err != nil {
 		return err
 	}
 	w.mu.Lock()

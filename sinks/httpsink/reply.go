@@ -43,7 +43,7 @@ type reply struct {
 func (r *reply) json() gjson.Result { return gjson.ParseBytes(r.body) }
 
 // exchange sends req and reads up to maxBody bytes of the answer. With an error, it returns what it read.
-// readCosts gets the whole answer, even a longer one such as a stream of events.
+// readCosts gets the whole answer, even a longer one such as a stream of events, unless that is also compressed.
 func exchange(c *conn, req *http.Request, maxBody int, readCosts func(io.Reader) []message.Cost) (reply, error) {
 	resp, err := c.roundTrip(req)
 	if err != nil {
