@@ -285,6 +285,62 @@ func TestACallIsChargedOnlyOnceItHasAConnection(t *testing.T) {
 	})
 }
 
+// connectsForEachCall is a sink whose connections take a while to make, and carry one call each.
+type connectsForEachCall struct {
+	Sender
+	sink  Sink
+	takes time.Duration
+	ready atomic.Bool
+}
+
+func (s *connectsForEachCall) Open(ctx context.Context, env Env, done func(...*Call)) (_ Sender, err error) {
+	s.Sender, err = s.sink.Open(ctx, env, done)
+	return s, err
+}
+
+func (s *connectsForEachCall) Reserve(*Message) bool { return s.ready.Swap(false) }
+
+func (s *connectsForEachCall) Connect(context.Context, *Message) *Answer {
+	time.Sleep(s.takes)
+	s.ready.Store(true)
+	return nil
+}
+
+// startBulkAndUrgent starts two routes that share 5/s. Only the urgent one has to connect, and only the other has a backlog.
+func (r *rig) startBulkAndUrgent(connecting time.Duration) {
+	shared := leaky("5/s", "")
+	shared.Name, shared.Shared = "vendor", true
+	bulk, urgent := r.route(shared), r.route(shared)
+	urgent.Name, urgent.Source, urgent.Priority = "urgent", r.stream("urgent"), "1"
+	urgent.Sink = &connectsForEachCall{sink: urgent.Sink, takes: connecting}
+	r.in.publish("bulk", 2000)
+	r.start(0, bulk, urgent)
+	time.Sleep(1100 * ms)
+}
+
+func TestAHigherPriorityKeepsItsTurnWhileItConnects(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.startBulkAndUrgent(20 * ms)
+		before := len(r.seen("bulk"))
+		r.stream("urgent").publish("urgent", 10)
+		time.Sleep(10 * 220 * ms)
+		want(t, "urgent calls", len(r.seen("urgent")), 10)
+		want(t, "bulk calls meanwhile", len(r.seen("bulk"))-before, 0)
+	})
+}
+
+func TestKeptTurnsLeaveLittleOfALimitUnused(t *testing.T) {
+	for _, connecting := range []time.Duration{50 * ms, 150 * ms, 10 * time.Second} {
+		inRig(t, func(t *testing.T, r *rig) {
+			r.startBulkAndUrgent(connecting)
+			before := len(r.seen(""))
+			r.stream("urgent").publish("urgent", 2000)
+			time.Sleep(2 * time.Minute)
+			wantBetween(t, "calls", len(r.seen(""))-before, 600*97/100, 601)
+		})
+	}
+}
+
 // allAtOnce is a sink that answers each thousand calls together, the first thousand as unsent.
 type allAtOnce struct {
 	done      func(...*Call)

@@ -148,6 +148,7 @@ func (x *answerer) keepPause(l *line, v receiver.Verdict) {
 func (c *Connect) Done(a *message.Answer, now Instant) {
 	l := c.line
 	l.connecting = false
+	c.kept.end(now)
 	l.route.receiver.Connected(&l.receiver, c.receiver, a, now)
 	l.route.s.wake(l)
 	l.route.answerer.callEnded(l, now)

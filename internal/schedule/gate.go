@@ -17,6 +17,9 @@ type gate struct {
 	// ahead of it, or cheap messages could keep a costly one waiting for ever.
 	claimant   *line
 	claimUntil Instant
+	// kept is the last turn that a line kept while it connected, or nil. None is kept again before nextKeep.
+	kept     *keptTurn
+	nextKeep Instant
 }
 
 // Busy reports whether a line waits at the gate, or an alarm is set for it.

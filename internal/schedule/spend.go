@@ -54,6 +54,8 @@ func (c *charger) checkLimits(l *line, now Instant) hold {
 		if g := gateOf(b); next <= now && g != nil && g.claimUntil > now && g.claimant.awaitedBudget == b && g.claimant.rank().before(l.rank()) {
 			// Nothing wakes another route's lines if the claimant goes away, so they look again.
 			next, own = min(g.claimUntil, now+Instant(time.Second)), false
+		} else if next <= now && g != nil && g.kept.holdsBack(l, now) {
+			next, own = g.kept.until, false
 		}
 		if next > until {
 			latest, until, claims = i, next, own

@@ -219,7 +219,7 @@ func (r *Route) rest(l *line, until, now Instant) {
 func (l *line) connect(now Instant) {
 	r, first := l.route, l.front.first
 	l.connecting, first.pinned = true, true
-	r.s.work.Connects = append(r.s.work.Connects, Connect{first, l, r.receiver.Connect(&l.receiver, now)})
+	r.s.work.Connects = append(r.s.work.Connects, Connect{first, l, r.receiver.Connect(&l.receiver, now), r.charger.keepTurn(l, now)})
 }
 
 // depart makes a call of the line's first size messages.

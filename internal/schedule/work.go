@@ -41,6 +41,7 @@ type Connect struct {
 
 	line     *line
 	receiver receiver.Call
+	kept     *keptTurn
 }
 
 // Save is a journal that a route spends from.
