@@ -138,13 +138,15 @@ const (
 // ask puts a question to a route's worker. The answer is nil if no worker runs the route.
 func (d Desk) ask(ctx context.Context, route shaper.Route, q inquiry.Question) (*inquiry.Answer, error) {
 	nc := d.Space.Conn()
-	answers, err := nc.SubscribeSync(nc.NewInbox())
+	// Each request has its own reply subject, since a worker's permissions may cap the answers to one subject.
+	inbox := nc.NewInbox()
+	answers, err := nc.SubscribeSync(inbox + ".*")
 	if err != nil {
 		return nil, err
 	}
 	defer answers.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 	data, _ := json.Marshal(q)  // Nothing in it can fail to marshal.
-	request := &nats.Msg{Subject: d.Space.Subject("status"), Reply: answers.Subject, Header: nats.Header{inquiry.Header: {idOf(route)}}, Data: data}
+	request := &nats.Msg{Subject: d.Space.Subject("status"), Reply: inbox + ".1", Header: nats.Header{inquiry.Header: {idOf(route)}}, Data: data}
 	if err := nc.PublishMsg(request); err != nil {
 		return nil, err
 	}
@@ -157,6 +159,7 @@ func (d Desk) ask(ctx context.Context, route shaper.Route, q inquiry.Question) (
 		return nil, nil
 	}
 	// A route that was starting has not seen the question.
+	request.Reply = inbox + ".2"
 	if err := nc.PublishMsg(request); err != nil {
 		return nil, err
 	}
