@@ -341,6 +341,22 @@ func TestKeptTurnsLeaveLittleOfALimitUnused(t *testing.T) {
 	}
 }
 
+func TestATurnIsKeptOnlyUntilTheConnectionIsMade(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		shared := leaky("100/s", "")
+		shared.Name, shared.Shared = "vendor", true
+		// Its own slow limit is what lets the urgent route keep a turn for long.
+		bulk, urgent := r.route(shared), r.route(leaky("1/s", ""), shared)
+		urgent.Name, urgent.Source, urgent.Priority, urgent.Key = "urgent", r.stream("urgent"), "1", "{subject}"
+		urgent.Sink = &connectsForEachCall{sink: urgent.Sink, takes: 10 * ms}
+		r.in.publish("bulk", 4000)
+		r.stream("urgent").publish("urgent", 100)
+		r.start(0, bulk, urgent)
+		time.Sleep(30 * time.Second)
+		wantBetween(t, "calls", len(r.seen("")), 3000*98/100, 3001)
+	})
+}
+
 // allAtOnce is a sink that answers each thousand calls together, the first thousand as unsent.
 type allAtOnce struct {
 	done      func(...*Call)

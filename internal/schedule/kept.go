@@ -5,6 +5,8 @@ import "time"
 const (
 	// longestKept is the most that one turn is kept.
 	longestKept = Instant(time.Second)
+	// keptRecheck is how soon a line that is held back looks again, since nothing wakes it when the turn is given up.
+	keptRecheck = Instant(2 * time.Millisecond)
 	// A budget stands unused for kept turns during one part in keptShare of the time, plus keptAllowance, at most.
 	keptShare     = 50
 	keptAllowance = Instant(500 * time.Millisecond)

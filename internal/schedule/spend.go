@@ -55,7 +55,7 @@ func (c *charger) checkLimits(l *line, now Instant) hold {
 			// Nothing wakes another route's lines if the claimant goes away, so they look again.
 			next, own = min(g.claimUntil, now+Instant(time.Second)), false
 		} else if next <= now && g != nil && g.kept.holdsBack(l, now) {
-			next, own = g.kept.until, false
+			next, own = now+keptRecheck, false
 		}
 		if next > until {
 			latest, until, claims = i, next, own
