@@ -32,7 +32,7 @@ func TestScheduleIsNoJobButWhatItPublishesIs(t *testing.T) {
 func TestDeleteMarkerIsNoJob(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.stream(jetstream.StreamConfig{MaxAge: time.Second, AllowMsgTTL: true, SubjectDeleteMarkerTTL: time.Hour})
+	r.stream(jetstream.StreamConfig{MaxAge: 3 * time.Second, AllowMsgTTL: true, SubjectDeleteMarkerTTL: time.Hour})
 	p := r.open(jobs, nil)
 	r.publish("jobs.a", 1)
 	p.Ack(p.expect(1))

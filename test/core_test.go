@@ -146,12 +146,9 @@ func TestReloadsLoseNoCoreMessage(t *testing.T) {
 	r.reload(w, strings.Replace(coreRoute("r", ordered), `"live.r.>"`, `"live.r.*", "live.more.>"`, 1))
 	close(done)
 	count := <-published
-	w.until("the last message arrives", func() bool {
-		return slices.ContainsFunc(r.api.Calls(), func(c call) bool { return numberOf(c) == count })
-	})
+	w.awaitOutcomes(count, 0, 0)
 	wantEachOnce(t, r.api.Calls(), count)
 	wantRising(t, r.api.Calls()[:inOrder], inOrder)
-	w.awaitOutcomes(count, 0, 0)
 }
 
 func TestCoreRoutesRunWithoutJetStream(t *testing.T) {
@@ -162,7 +159,7 @@ func TestCoreRoutesRunWithoutJetStream(t *testing.T) {
 	w := r.start(coreRoute("r", quota))
 	r.emit("live.r.a", 5)
 	w.awaitOutcomes(3, 2, 0)
-	wantContains(t, w.log(), "overflow")
+	w.awaitLog("overflow", 1)
 	r.reload(w, coreRoute("r", quota, `sink.headers.New = "yes"`))
 	r.nats.Stop()
 	w.awaitReady(false)

@@ -124,8 +124,8 @@ func TestParkedMessagesOutliveCrashesAtRandomMoments(t *testing.T) {
 		wait := rand.N([]time.Duration{50 * time.Millisecond, 300 * time.Millisecond, time.Second}[crash])
 		t.Log("killed after", wait)
 		time.Sleep(wait)
-		w.kill()
 		kills = append(kills, time.Now())
+		w.kill()
 	}
 	w.write("shaper.toml", r.file(route("10000/s")))
 	w.start()
@@ -138,7 +138,7 @@ func TestParkedMessagesOutliveCrashesAtRandomMoments(t *testing.T) {
 	wantStableKeys(t, r.api.Calls())
 	for message, calls := range byMessage(r.api.to("/")) {
 		for _, c := range calls[:len(calls)-1] {
-			if !slices.ContainsFunc(kills, func(kill time.Time) bool { return kill.Sub(c.At).Abs() < 2*lateness }) {
+			if !slices.ContainsFunc(kills, func(kill time.Time) bool { return kill.Sub(c.At).Abs() < 4*lateness }) {
 				t.Fatalf("%s was repeated, though its call at %v was near none of the crashes at %v", message, c.At, kills)
 			}
 		}

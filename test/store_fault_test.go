@@ -115,6 +115,7 @@ func TestParkedMessagesThatNATSForgetsAreTakenFromTheirSourceAgain(t *testing.T)
 	goBack()
 	w.awaitLog("NATS has gone back", 1)
 	w.awaitReady(true)
+	natstest.Until(t, "the reconnection", r.nc.IsConnected)
 	r.awaitAcked()
 	w.stop()
 	if waiting := w.report("queue", "list", "r").Messages; len(waiting) != 10 {

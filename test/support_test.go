@@ -39,10 +39,8 @@ func (w *worker) fails(says string, args ...string) {
 	}
 }
 
-// wantStories compares messages with lines such as "order-1 503 200 delivered".
-func wantStories(t *testing.T, report support.Report, want ...string) {
-	t.Helper()
-	var got []string
+// stories describes messages in lines such as "order-1 503 200 delivered".
+func stories(report support.Report) (got []string) {
 	for _, m := range report.Messages {
 		story := m.MessageID
 		for _, c := range m.Calls {
@@ -50,9 +48,24 @@ func wantStories(t *testing.T, report support.Report, want ...string) {
 		}
 		got = append(got, strings.Join(strings.Fields(story+" "+m.Outcome+" "+m.Reason+" "+m.Where), " "))
 	}
-	if !slices.Equal(got, want) {
+	return got
+}
+
+func wantStories(t *testing.T, report support.Report, want ...string) {
+	t.Helper()
+	if got := stories(report); !slices.Equal(got, want) {
 		t.Fatalf("got %q, want %q; notes: %q", got, want, report.Notes)
 	}
+}
+
+// awaitStories repeats a command that reads the history, which a busy worker stores late.
+func (w *worker) awaitStories(command string, want ...string) {
+	w.t.Helper()
+	w.until(fmt.Sprintf("%s says %q", command, want), func() bool {
+		var report support.Report
+		out, err := w.command(append(strings.Fields(command), "--json")...).Output()
+		return err == nil && json.Unmarshal(out, &report) == nil && slices.Equal(stories(report), want)
+	})
 }
 
 func TestTraceTellsWhatBecameOfAMessage(t *testing.T) {
@@ -71,9 +84,9 @@ func TestTraceTellsWhatBecameOfAMessage(t *testing.T) {
 	r.put("jobs.r.a", "flaky", jetstream.MsgIDHeader, "order-1")
 	r.put("jobs.r.b", "bad", jetstream.MsgIDHeader, "order-2")
 	w.run("wait", "r", "--timeout", "30s")
-	wantStories(t, w.report("trace", "order-1"), "order-1 503 200 delivered")
+	w.awaitStories("trace order-1", "order-1 503 200 delivered")
 	wantStories(t, w.report("trace", r.api.to("/r/a")[0].Header.Get("Idempotency-Key")), "order-1 503 200 delivered")
-	wantStories(t, w.report("history", "r", "--outcome", "dead-lettered"), "order-2 400 dead_lettered rejected")
+	w.awaitStories("history r --outcome dead-lettered", "order-2 400 dead_lettered rejected")
 	w.fails("too late: order-1 was delivered", "purge", "r", "--id", "order-1", "--yes")
 
 	w.run("dlq", "replay", "--route", "r")
@@ -125,7 +138,7 @@ authorization { users: [
 	wantStories(t, operator.report("queue", "list", "r", "--key", "a"), "cancelled waiting source")
 	operator.run("purge", "r", "--id", "cancelled", "--yes")
 	operator.run("wait", "r", "--timeout", "30s")
-	wantStories(t, operator.report("history", "r"), "sent 200 delivered", "cancelled dropped purged")
+	operator.awaitStories("history r", "sent 200 delivered", "cancelled dropped purged")
 }
 
 func TestWhatWaitsIsSeenAndCancelledWhereverItIs(t *testing.T) {
@@ -146,7 +159,7 @@ func TestWhatWaitsIsSeenAndCancelledWhereverItIs(t *testing.T) {
 	}
 	wantContains(t, w.run("queue", "show", "r", "parked"), "parked body")
 	wantContains(t, w.run("purge", "r", "--id", "early", "--yes"), "Cancelled")
-	wantStories(t, w.report("trace", "early"), "early dropped purged")
+	w.awaitStories("trace early", "early dropped purged")
 
 	// With no worker, NATS has the answers, and the order waits for the next one.
 	w.stop()

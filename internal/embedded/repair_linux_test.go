@@ -42,12 +42,14 @@ func TestTheServerRecoversFromFailedWrites(t *testing.T) {
 			nc, err := nats.Connect(url, append(s.ClientOptions(), nats.MaxReconnects(-1), nats.ReconnectWait(20*time.Millisecond))...)
 			must(t, err)
 			defer nc.Close()
-			js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(time.Second))
+			js, err := jetstream.New(nc, jetstream.WithDefaultTimeout(natstest.Timeout))
 			must(t, err)
 			stream, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "JOBS", Subjects: []string{"jobs"}})
 			must(t, err)
 			var stored uint64
 			publish := func() bool {
+				ctx, cancel := context.WithTimeout(ctx, time.Second)
+				defer cancel()
 				_, err := js.Publish(ctx, "jobs", make([]byte, 512<<10))
 				if err == nil {
 					stored++

@@ -5,6 +5,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"runtime"
+	"syscall"
 	"testing"
 )
 
@@ -21,13 +23,27 @@ func ReservePort() (port int, reservation io.Closer, err error) {
 		if reservation, err = net.ListenPacket("udp", address); err != nil {
 			continue
 		}
-		var probe net.Listener
-		if probe, err = net.Listen("tcp", address); err == nil {
-			return port, reservation, probe.Close()
+		if err = tryListening(address); err == nil {
+			return port, reservation, nil
 		}
 		_ = reservation.Close()
 	}
 	return 0, nil, fmt.Errorf("reserving a port: %w", err)
+}
+
+// tryListening fails if a TCP port is in use.
+func tryListening(address string) error {
+	// A process that started now would hold a copy of the socket for a moment, and keep the port's server out.
+	// Other systems' package net takes this lock itself, so it must not be held there.
+	if runtime.GOOS == "linux" {
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
+	}
+	probe, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	return probe.Close()
 }
 
 // Port reserves a port until the test ends.

@@ -16,6 +16,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -285,6 +286,18 @@ func rawServer(t *testing.T, answer string, hangUp bool) (url string, connection
 	return "http://" + l.Addr().String(), connections, hungUp
 }
 
+// noneFreeIsOpen reports whether every connection that has had a call, and is still on offer, is known to be closed.
+func (ps *pools) noneFreeIsOpen() bool {
+	ps.limit.mu.Lock()
+	defer ps.limit.mu.Unlock()
+	for _, p := range ps.hosts {
+		if slices.ContainsFunc(p.free, func(c *conn) bool { return c.Err() == nil }) {
+			return false
+		}
+	}
+	return true
+}
+
 func TestAConnectionIsUsedAgainOnlyIfItIsInStep(t *testing.T) {
 	t.Parallel()
 	const ok = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -309,7 +322,7 @@ func TestAConnectionIsUsedAgainOnlyIfItIsInStep(t *testing.T) {
 				sinktest.Equal(t, "body", string(answer.Body), "ok")
 				if !c.reused {
 					sinktest.Receive(t, hungUp)
-					time.Sleep(50 * time.Millisecond) // for the news to arrive
+					natstest.Until(t, "the news of the hang-up", r.Sender.(*sender).pools.noneFreeIsOpen)
 				}
 			}
 			sinktest.Equal(t, "one connection", connections.Load() == 1, c.reused)
@@ -356,7 +369,7 @@ func TestCallsPastAServersStreamLimitAreServed(t *testing.T) {
 	s.EnableHTTP2, s.Config.HTTP2 = true, &http.HTTP2Config{MaxConcurrentStreams: 8}
 	// A slow handshake gives the server's settings time to arrive on a loaded machine.
 	s.TLS.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(time.Second)
 		return nil, nil
 	}
 	s.StartTLS()

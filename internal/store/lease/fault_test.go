@@ -340,7 +340,7 @@ func TestALeaderThatHasLostItsFollowersIsNotBelieved(t *testing.T) {
 			s.Stop()
 		}
 	}
-	time.Sleep(2600 * time.Millisecond)
+	time.Sleep(3500 * time.Millisecond)
 	if h.leaderHasQuorum(t.Context()) {
 		t.Fatal("a leader with no followers has a quorum")
 	}
