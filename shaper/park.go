@@ -63,10 +63,11 @@ func (p *parker) parkLocked(park *schedule.Park) {
 	})
 }
 
+// messagesOf copies the items' messages, since the scheduler may send an item, and so change it, while it is being parked.
 func messagesOf(items []*schedule.Item) []*Message {
-	msgs := make([]*Message, len(items))
+	copies, msgs := make([]Message, len(items)), make([]*Message, len(items))
 	for i, it := range items {
-		msgs[i] = &it.Message
+		copies[i], msgs[i] = it.Message, &copies[i]
 	}
 	return msgs
 }
