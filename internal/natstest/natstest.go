@@ -105,6 +105,10 @@ func (s *Server) Resume() {
 		s.startProcess()
 		return
 	}
+	// A process that another test was starting may still have a copy of the last listener.
+	for _, port := range []int{s.options.Port, s.options.Cluster.Port} {
+		Until(s.t, "a free port", func() bool { return port <= 0 || testkit.TryListening(testkit.Loopback(port)) == nil })
+	}
 	var err error
 	s.Server, err = server.NewServer(s.options.Clone())
 	Must(s.t, err)

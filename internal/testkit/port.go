@@ -23,7 +23,7 @@ func ReservePort() (port int, reservation io.Closer, err error) {
 		if reservation, err = net.ListenPacket("udp", address); err != nil {
 			continue
 		}
-		if err = tryListening(address); err == nil {
+		if err = TryListening(address); err == nil {
 			return port, reservation, nil
 		}
 		_ = reservation.Close()
@@ -31,8 +31,8 @@ func ReservePort() (port int, reservation io.Closer, err error) {
 	return 0, nil, fmt.Errorf("reserving a port: %w", err)
 }
 
-// tryListening fails if a TCP port is in use.
-func tryListening(address string) error {
+// TryListening fails if a TCP port is in use.
+func TryListening(address string) error {
 	// A process that started now would hold a copy of the socket for a moment, and keep the port's server out.
 	// Other systems' package net takes this lock itself, so it must not be held there.
 	if runtime.GOOS == "linux" {
