@@ -67,9 +67,8 @@ func (r *runner) answerQuestion(ctx context.Context, q inquiry.Question, maxPayl
 	}
 	a.Partial = q.Sync && !r.storeProgress(ctx)
 	found := inquiry.Oldest[schedule.Item]{Limit: min(max(q.Limit, 0), mostListed)}
-	_, callers := r.latestSink.Load().plan.Source.(CallerSource)
 	// Only core messages and callers exist nowhere but in this worker. The command reads all others from NATS.
-	onlyHere := r.volatile || callers
+	onlyHere := r.volatile || r.callers != nil
 	collect := func(it *schedule.Item) {
 		if onlyHere && it.Ref == 0 && q.Matches(r.classifier, it) {
 			a.Total++
