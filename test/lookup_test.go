@@ -264,3 +264,15 @@ authorization { users: [
 	r.put("jobs.r.c", "")
 	r.api.awaitTo("/r/c", 1)
 }
+
+func TestAMessageWithNoLookupKeyIsADeadLetterThoughItsResultNeedsTheEntry(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	w := r.start(routeOn("r", perKey, `lookup = { bucket = "tenants", key = "{header.Tenant}" }`, `sink.results = "done.{lookup.inbox}"`))
+	w.run("lookup", "put", "r", "acme", `{"inbox":"a"}`)
+	r.put("jobs.r.a", "no tenant")
+	r.awaitLetters(1, "bad_message")
+	r.put("jobs.r.a", "sound", "Tenant", "acme")
+	w.awaitOutcomes(1, 0, 1)
+	r.awaitAcked()
+}

@@ -201,9 +201,11 @@ func (c *Classifier) classify(it *Item) error {
 
 func clampPriority(p int64) int32 { return int32(min(max(p, math.MinInt32), math.MaxInt32)) }
 
-// of returns what a message in its line asks of the limit.
+// of returns what a message asks of the limit. One that the templates cannot use may ask nothing.
 func (d *demand) of(it *Item) need {
 	switch {
+	case d.slot >= len(it.needs):
+		return need{}
 	case d.slot >= 0:
 		return it.needs[d.slot]
 	case d.perLine:
