@@ -112,9 +112,14 @@ func (j *Job) send(ctx context.Context, state *state, in *input, out *output) (P
 	defer stop(nil)
 	stopped := make(chan error, 1)
 	go func() { stopped <- worker.Run(running) }()
+	var route stats.Route
 	snapshot := func() Progress {
+		// A worker that is stuck reports no routes, and the last report then stands.
+		if routes := worker.Status().Routes; len(routes) > 0 {
+			route = routes[0]
+		}
 		return Progress{
-			Counts: out.counts(), Total: source.totalItems(), Route: worker.Status().Routes[0],
+			Counts: out.counts(), Total: source.totalItems(), Route: route,
 			LastFailure: api.lastFailure(), Stopping: running.Err() != nil,
 		}
 	}
