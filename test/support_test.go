@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/support"
 )
 
@@ -61,7 +62,7 @@ func wantStories(t *testing.T, report support.Report, want ...string) {
 // awaitStories repeats a command that reads the history, which a busy worker stores late.
 func (w *worker) awaitStories(command string, want ...string) {
 	w.t.Helper()
-	w.until(fmt.Sprintf("%s says %q", command, want), func() bool {
+	natstest.Until(w.t, fmt.Sprintf("%s to say %q", command, want), func() bool {
 		var report support.Report
 		out, err := w.command(append(strings.Fields(command), "--json")...).Output()
 		return err == nil && json.Unmarshal(out, &report) == nil && slices.Equal(stories(report), want)
