@@ -1,6 +1,7 @@
 package test
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -132,6 +133,16 @@ func (r *rig) awaitAcked() {
 		consumers, left := 0, 0
 		for info := range stream.ListConsumers(r.t.Context()).Info() {
 			consumers, left = consumers+1, left+int(info.NumPending)+info.NumAckPending
+			// The server counts a new message as pending only a moment after it has stored it.
+			filters := info.Config.FilterSubjects
+			if len(filters) == 0 {
+				filters = []string{cmp.Or(info.Config.FilterSubject, ">")}
+			}
+			for _, filter := range filters {
+				if _, err := stream.GetMsg(r.t.Context(), info.Delivered.Stream+1, jetstream.WithGetMsgSubject(filter)); err == nil {
+					left++
+				}
+			}
 		}
 		return consumers > 0 && left == 0
 	})
