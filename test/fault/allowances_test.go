@@ -15,6 +15,8 @@ const (
 	justFinished = time.Second
 	// recovery is how long after a failure outcomes may still be lost, to an election or a lost lease.
 	recovery = 3 * time.Second
+	// election is how long NATS may wait, after a server has gone, before it elects a leader in its place.
+	election = 9 * time.Second
 	// leaseTerm is how long a worker that hears nothing from NATS may go on sending. Its successor
 	// waits longer than that.
 	leaseTerm = 2500 * time.Millisecond
@@ -67,6 +69,9 @@ func (c *checker) outcomeMayBeLost(call call) bool {
 	}
 	return c.anyFault(func(f fault) bool {
 		end := max(f.To, f.Elected) + recovery
+		if f.hitsNATS() && f.Kind != rewindAll {
+			end = max(end, f.From+election)
+		}
 		if f.Kind == kill && f.Target == call.Worker {
 			end = f.From + c.late // Later calls are those of a new process.
 		}

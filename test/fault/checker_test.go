@@ -172,6 +172,8 @@ func TestCheckerFindsMadeUpViolations(t *testing.T) {
 
 		{"far away, and sending", "", all(sent("a", 4000), failure("workers", distance, 0, 5000))},
 		{"a repeat far away", "repeat", repeatAround("workers", distance, 9000, 11_000)},
+		{"a repeat during the election after a server's crash", "", repeatAround("server2", kill, 2000, 2500)},
+		{"a repeat after that election", "repeat", repeatAround("server2", kill, 500, 900)},
 		{"a repeat at a partition", "", repeatAround("server1", partition, 9000, 11_000)},
 		{"a repeat at a full store", "repeat", repeatAround("servers", fillStore, 9000, 20_000)},
 		{"a repeat at a stop with a full store", "", all(repeatAround("servers", fillStore, 9000, 20_000), failure("worker1", stop, 19_000, 19_500))},
