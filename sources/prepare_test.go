@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/shaper/shaper/internal/natstest"
 	"github.com/shaper/shaper/internal/store"
 	"github.com/shaper/shaper/internal/store/consumer"
 	"github.com/shaper/shaper/internal/store/journal"
@@ -210,8 +211,10 @@ func TestCreatedStreamServesOverlappingRoutes(t *testing.T) {
 	r.publish("c", 1)
 
 	space := store.NewSpace(r.js, "", 1)
+	// The server counts a new message as pending only a moment after it has stored it.
+	const consumers = "[{api SHAPER_INPUT shaper~api [a.*.x] 1} {three SHAPER_INPUT shaper~three [c] 1} {two SHAPER_INPUT shaper~two [a.b.*] 2}]"
+	natstest.Until(t, "the consumers to be "+consumers, func() bool { return fmt.Sprint(must(consumer.List(t.Context(), space))) == consumers })
 	listed := must(consumer.List(t.Context(), space))
-	equal(t, "consumers", fmt.Sprint(listed), "[{api SHAPER_INPUT shaper~api [a.*.x] 1} {three SHAPER_INPUT shaper~three [c] 1} {two SHAPER_INPUT shaper~two [a.b.*] 2}]")
 	for id, want := range map[string][]uint64{"api": {1}, "two": {1, 2}} {
 		r.env.RouteID = id
 		p := r.open(routes[id], nil)
