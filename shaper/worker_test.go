@@ -250,17 +250,24 @@ func TestEveryOutcomeIsPublishedAsAResult(t *testing.T) {
 	})
 }
 
-// slowToConnect is a sink whose first connection takes a while, after two that fail.
-type slowToConnect struct {
-	Sender
-	sink  Sink
-	tries atomic.Int32
-	up    atomic.Bool
+// withConnector is a sink that has to connect in the way that its connector says.
+type withConnector struct {
+	Sink
+	connector Connector
 }
 
-func (s *slowToConnect) Open(ctx context.Context, env Env, done func(...*Call)) (_ Sender, err error) {
-	s.Sender, err = s.sink.Open(ctx, env, done)
-	return s, err
+func (s withConnector) Open(ctx context.Context, env Env, done func(...*Call)) (Sender, error) {
+	sender, err := s.Sink.Open(ctx, env, done)
+	return struct {
+		Sender
+		Connector
+	}{sender, s.connector}, err
+}
+
+// slowToConnect is a Connector whose first connection takes a while, after two that fail.
+type slowToConnect struct {
+	tries atomic.Int32
+	up    atomic.Bool
 }
 
 func (s *slowToConnect) Reserve(*Message) bool { return s.up.Load() }
@@ -277,7 +284,7 @@ func TestACallIsChargedOnlyOnceItHasAConnection(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.in.publish("a", 20)
 		route := r.route(leaky("10/s", ""), limitOf(algorithms.SlidingWindow, "20/h", ""))
-		route.Sink = &slowToConnect{sink: route.Sink}
+		route.Sink = withConnector{route.Sink, &slowToConnect{}}
 		r.start(0, route)
 		time.Sleep(time.Minute)
 		want(t, "calls", len(r.seen("")), 20)
@@ -285,17 +292,10 @@ func TestACallIsChargedOnlyOnceItHasAConnection(t *testing.T) {
 	})
 }
 
-// connectsForEachCall is a sink whose connections take a while to make, and carry one call each.
+// connectsForEachCall is a Connector whose connections take a while to make, and carry one call each.
 type connectsForEachCall struct {
-	Sender
-	sink  Sink
 	takes time.Duration
 	ready atomic.Bool
-}
-
-func (s *connectsForEachCall) Open(ctx context.Context, env Env, done func(...*Call)) (_ Sender, err error) {
-	s.Sender, err = s.sink.Open(ctx, env, done)
-	return s, err
 }
 
 func (s *connectsForEachCall) Reserve(*Message) bool { return s.ready.Swap(false) }
@@ -312,7 +312,7 @@ func (r *rig) startBulkAndUrgent(connecting time.Duration) {
 	shared.Name, shared.Shared = "vendor", true
 	bulk, urgent := r.route(shared), r.route(shared)
 	urgent.Name, urgent.Source, urgent.Priority = "urgent", r.stream("urgent"), "1"
-	urgent.Sink = &connectsForEachCall{sink: urgent.Sink, takes: connecting}
+	urgent.Sink = withConnector{urgent.Sink, &connectsForEachCall{takes: connecting}}
 	r.in.publish("bulk", 2000)
 	r.start(0, bulk, urgent)
 	time.Sleep(1100 * ms)
@@ -348,7 +348,7 @@ func TestATurnIsKeptOnlyUntilTheConnectionIsMade(t *testing.T) {
 		// Its own slow limit is what lets the urgent route keep a turn for long.
 		bulk, urgent := r.route(shared), r.route(leaky("1/s", ""), shared)
 		urgent.Name, urgent.Source, urgent.Priority, urgent.Key = "urgent", r.stream("urgent"), "1", "{subject}"
-		urgent.Sink = &connectsForEachCall{sink: urgent.Sink, takes: 10 * ms}
+		urgent.Sink = withConnector{urgent.Sink, &connectsForEachCall{takes: 10 * ms}}
 		r.in.publish("bulk", 4000)
 		r.stream("urgent").publish("urgent", 100)
 		r.start(0, bulk, urgent)
